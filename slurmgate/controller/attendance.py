@@ -17,6 +17,7 @@ from slurmgate.model.tasks import open_tasks
 from slurmgate.workspace.link import RemoteError
 
 _LAST_LOOK = 20.0
+_STOPS_BY_THE_WORKLOAD = (Cause.FAIL_FAST, Cause.HOST_FAILED)
 
 
 class Attendance:
@@ -24,7 +25,7 @@ class Attendance:
         self.attempt = attempt
         self.gathering = Gathering(attempt, output)
         self.ended = False  # the scheduler confirms that no job of the attempt is left
-        self._backend, self._detached = backend, False
+        self._backend = backend
         self._stop: Stop | None = None  # stands in for a mark that a full disk did not take
 
     async def follow(self) -> None:
@@ -52,7 +53,7 @@ class Attendance:
             self.ended = all(job.stage.ended for job in attempt.jobs)
             stop: Stop | None = None if self.ended else snapshot.stop or Stop(Cause.OVER)
         else:
-            stop = snapshot.stop or snapshot.closed or self._stop
+            stop = self._why_stopped
         if stop:
             await self.halt(stop)
 
@@ -123,12 +124,14 @@ class Attendance:
         plan = self.attempt.plan
         await self.attempt.folder.prune(plan.shards, None if keep_tree else plan.reports.patterns)
 
+    @property
+    def _why_stopped(self) -> Stop | None:
+        return self.attempt.snapshot.stop or self.attempt.snapshot.closed or self._stop
+
     def _is_left_to_resume(self) -> bool:
         """However soon its workload ends, so that --detach always means the same."""
-        snapshot = self.attempt.snapshot
-        if snapshot.stop and snapshot.stop.cause == Cause.HOST_FAILED:
-            return self.attempt.detaching
-        return self._detached and not (snapshot.stop or snapshot.closed or self._stop)
+        stop = self._why_stopped
+        return self.attempt.detaching and (stop is None or stop.cause in _STOPS_BY_THE_WORKLOAD)
 
     async def _narrate(self) -> None:
         await watching.narrate(self.attempt)
@@ -139,7 +142,6 @@ class Attendance:
             async with open_tasks() as tasks:
                 await tasks.start(self._backend.start, self.attempt)
                 if self.attempt.detaching:
-                    self._detached = True
                     following.cancel()
         except CannotStartError as error:
             await self._close(error.stop)
@@ -148,7 +150,7 @@ class Attendance:
         attempt = self.attempt
         while True:
             snapshot = attempt.snapshot
-            if snapshot.stop or snapshot.closed or self._stop:
+            if self._why_stopped:
                 return
             if attempt.jobs_are_fresh and verdict.is_over(snapshot, attempt.jobs):
                 return

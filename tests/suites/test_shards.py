@@ -87,6 +87,17 @@ def test_fail_fast_needs_no_controller(site):
     assert (outcomes(result), result.exit_code) == (["failed", "cancelled"], 3), result.shards
 
 
+def test_a_detached_run_is_left_to_resume_though_fail_fast_has_stopped_it(site):
+    request = site.request("exit 3", shards=2, max_parallel=1, fail_fast=True, detach=True)
+    first = slurmgate.run(site.cluster(), request)
+    eventually(lambda: not site.live_jobs())
+
+    again = slurmgate.run(site.cluster(), request)
+
+    assert (again.outcome, again.complete, again.reason) == ("unknown", False, first.reason)
+    assert slurmgate.resume(site.cluster(), site.key, output=site.output).outcome == "failed"
+
+
 def test_a_partly_pending_array_is_cancelled_whole(site):
     hold = Hold(site)
     request = site.request(hold.script, shards=4, max_parallel=1, detach=True)
