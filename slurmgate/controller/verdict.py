@@ -11,7 +11,7 @@ from attrs import evolve, frozen
 from slurmgate.model.observations import Cause, ExitRecord, Job, ShardTests, Snapshot, Stage, Stop
 from slurmgate.model.plan import Plan
 from slurmgate.model.result import Outcome, Part
-from slurmgate.model.text import printable
+from slurmgate.model.text import printable, wait_text
 from slurmgate.model.units import duration_text
 
 
@@ -119,20 +119,15 @@ def stopped(stop: Stop | None) -> Verdict | None:
 
 def queue_timeout(partition: str | None, reason: str, explanation: str) -> Stop:
     """With the last reason that was given for the wait."""
-    where = f" in {partition}" if partition else ""
-    why = f"{explanation} ({reason})" if explanation else reason
-    return Stop(Cause.QUEUE_TIMEOUT, f"It was waiting{where}: {why}.")
+    return Stop(Cause.QUEUE_TIMEOUT, f"It was {wait_text(partition, reason, explanation)}.")
 
 
 def ended_unclaimed(jobs: Sequence[Job]) -> Stop | None:
     """Why an attempt is over though no job claimed it, unless a controller might yet submit one."""
     if not all(job.stage in (Stage.CANCELLED, Stage.LOST) for job in jobs):
         return None
-    for job in jobs:
-        if job.stage is Stage.LOST:
-            ended = f"Job {job.id} ended as {job.state} before its workload began."
-            return Stop(Cause.CANNOT_START, f"{ended} {job.explanation}")
-    return Stop(Cause.OUTSIDE)
+    lost = next((job for job in jobs if job.stage is Stage.LOST), None)
+    return lost.never_began() if lost else Stop(Cause.OUTSIDE)
 
 
 def job_of(snapshot: Snapshot, jobs: Sequence[Job], shard: int) -> Job | None:

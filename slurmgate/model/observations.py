@@ -72,6 +72,12 @@ class Job:
     restarts: int = 0
     submission: int = 0
 
+    def never_began(self, likely_cause: str = "") -> Stop:
+        """For a job that ended without taking the claim."""
+        ended = f"Job {self.id} ended as {self.state} on {self.nodes or 'its node'}"
+        why = self.explanation or likely_cause
+        return Stop(Cause.CANNOT_START, f"{ended} before its workload began. {why}")
+
 
 @frozen(kw_only=True)
 class ExitRecord:

@@ -46,6 +46,13 @@ def _folded(name: str) -> str:
     return unicodedata.normalize("NFC", name).casefold().replace("-", "_")
 
 
+def wait_text(partition: str | None, reason: str, explanation: str) -> str:
+    """Why a job waits, in plain words, with the scheduler's own unless that is only "None"."""
+    word = "" if reason == "None" else reason
+    why = f"{explanation} ({word})" if explanation and word else explanation or word
+    return "waiting" + (f" in {partition}" if partition else "") + (f": {why}" if why else "")
+
+
 def size_text(count: float) -> str:
     for unit in ("B", "KiB", "MiB", "GiB"):
         if count < 1024:

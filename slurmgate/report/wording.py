@@ -2,7 +2,7 @@
 
 from slurmgate.model import events
 from slurmgate.model.result import Result
-from slurmgate.model.text import printable
+from slurmgate.model.text import printable, wait_text
 from slurmgate.model.units import duration_text
 
 _NAMED_FAILURES = 10
@@ -15,10 +15,8 @@ def sentence(event: events.Event) -> str | None:
         case events.Submitted():
             text = f"submitted job {event.job_id}" + _named(" to ", event.partition)
         case events.Waiting():
-            why = f"{event.explanation} ({event.reason})" if event.explanation else event.reason
-            why = why.removesuffix(" (None)")  # Slurm's word for no reason
-            left = duration_text(event.seconds_left)
-            text = f"waiting{_named(' in ', event.partition)}: {why}; {left} left"
+            waiting = wait_text(event.partition, event.reason, event.explanation)
+            text = f"{waiting}; {duration_text(event.seconds_left)} left"
         case events.Started():
             where = _named(" on ", event.nodes) + _named(" in ", event.partition)
             text = f"job {event.job_id} is running{where}"

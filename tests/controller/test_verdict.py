@@ -4,7 +4,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from slurmgate.controller.verdict import is_over, judge, records_are_due
+from slurmgate.controller.verdict import is_over, judge, queue_timeout, records_are_due
 from slurmgate.model.observations import Cause, ExitRecord, ShardTests, Snapshot, Stage, Stop
 from slurmgate.model.plan import Reports
 from slurmgate.model.result import Tests
@@ -133,3 +133,21 @@ def test_what_is_still_waited_for():
     assert is_over(claimed(None), [job(Stage.WAITING, restarts=1)])
     assert records_are_due(claimed(None), [job(Stage.COMPLETED)])
     assert not records_are_due(claimed(None), [job(Stage.LOST)])
+
+
+@pytest.mark.parametrize(
+    ("partition", "reason", "explanation", "detail"),
+    [
+        (
+            "gpu",
+            "Priority",
+            "others are ahead",
+            "It was waiting in gpu: others are ahead (Priority).",
+        ),
+        ("gpu", "None", "nobody has looked", "It was waiting in gpu: nobody has looked."),
+        (None, "Unheard", "", "It was waiting: Unheard."),
+        (None, "", "", "It was waiting."),
+    ],
+)
+def test_a_queue_timeout_says_what_is_known_of_the_wait(partition, reason, explanation, detail):
+    assert queue_timeout(partition, reason, explanation) == Stop(Cause.QUEUE_TIMEOUT, detail)

@@ -181,11 +181,7 @@ def _same_terms(now: Situation, job: Job, placement: Placement) -> bool:
 def _why_ended(job: Job) -> Stop:
     if job.stage is Stage.EXPIRED:
         return Stop(Cause.QUEUE_TIMEOUT)
-    advice = job.explanation or (states.NEVER_RAN if job.stage is not Stage.LOST else "")
-    ended = (
-        f"Job {job.id} ended as {job.state} on {job.nodes or 'its node'} before its workload began."
-    )
-    return Stop(Cause.CANNOT_START, f"{ended} {advice}")
+    return job.never_began("" if job.stage is Stage.LOST else states.NEVER_RAN)
 
 
 def _placement(now: Situation, index: int) -> Placement | None:
