@@ -6,11 +6,12 @@ import shlex
 import subprocess
 import sys
 import tempfile
-from collections.abc import Callable, Mapping
+from collections.abc import Mapping
 from pathlib import Path
 
 import click
 
+from slurmgate.cli.printing import say
 from slurmgate.lab import Lab, LabUnavailableError
 from slurmgate.model.errors import InputError
 
@@ -33,7 +34,7 @@ echo "<testsuite><testcase name='sum'>$failure</testcase></testsuite>" > junit.x
 }
 
 
-def run(output: str | None, say: Callable[[str], None]) -> int:
+def run(output: str | None) -> int:
     evidence = os.path.abspath(output or tempfile.mkdtemp(prefix="slurmgate-demo-"))
     with tempfile.TemporaryDirectory(prefix="slurmgate-demo-") as scratch:
         # The demo is no part of any CI job that it runs in, nor of the user's own runs.

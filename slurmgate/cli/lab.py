@@ -34,10 +34,11 @@ def lab() -> None:
 @click.option("--accounting", is_flag=True, help="Add slurmdbd and MariaDB.")
 def up(directory: str | None, accounting: bool) -> None:
     """Start the lab, and print the variables that point slurmgate at it."""
+    from slurmgate.cli.printing import say
     from slurmgate.lab import Lab
 
     _exit_on_sigterm()
-    started = Lab.up(_folder(directory), accounting=accounting, progress=_say)
+    started = Lab.up(_folder(directory), accounting=accounting, progress=say)
     variables = {
         "SLURMGATE_SSH_CONFIG": started.ssh_config,
         "SLURMGATE_SSH_HOST": started.ssh_host,
@@ -45,21 +46,22 @@ def up(directory: str | None, accounting: bool) -> None:
     }
     for name, value in variables.items():
         click.echo(f"export {name}={shlex.quote(str(value))}")
-    _say(f"the lab is up. Look at it with: ssh -F {started.ssh_config} {started.ssh_host} sinfo")
+    say(f"the lab is up. Look at it with: ssh -F {started.ssh_config} {started.ssh_host} sinfo")
 
 
 @lab.command()
 @_directory
 def down(directory: str | None) -> None:
     """Stop the lab and remove all that it made."""
+    from slurmgate.cli.printing import say
     from slurmgate.lab import Lab
 
     folder = _folder(directory)
     if folder.is_dir() and any(folder.iterdir()):
         Lab.load(folder).down()
-        _say("the lab is down")
+        say("the lab is down")
     else:
-        _say(f"there is no lab in {folder}. Name another with --directory.")
+        say(f"there is no lab in {folder}. Name another with --directory.")
 
 
 @click.command()
@@ -74,7 +76,7 @@ def demo(output: str | None) -> int:
     from slurmgate.cli import demonstration
 
     _exit_on_sigterm()
-    return demonstration.run(output, _say)
+    return demonstration.run(output)
 
 
 def _folder(directory: str | None) -> Path:
@@ -84,10 +86,6 @@ def _folder(directory: str | None) -> Path:
 def _exit_on_sigterm() -> None:
     """So that a lab that is half up is taken down again."""
     signal.signal(signal.SIGTERM, lambda number, frame: sys.exit(128 + number))
-
-
-def _say(message: str) -> None:
-    click.echo(f"slurmgate: {message}", err=True)
 
 
 COMMANDS = (lab, demo)

@@ -41,9 +41,7 @@ async def answered_soon() -> AsyncIterator[None]:
 
 async def find_run(backend: Backend, key: str) -> RunFolder | None:
     place = await backend.find(key)
-    if run := await (await backend.open(place)).find(key) if place else None:
-        run.require_backend(backend.name)
-    return run
+    return await (await backend.open(place)).find_for(backend.name, key) if place else None
 
 
 async def listed_runs(workspace: Workspace) -> list[Listed]:

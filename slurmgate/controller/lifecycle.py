@@ -104,9 +104,7 @@ class Lifecycle:
         if (place := await self.backend.find(self.key)) is None:
             return None
         self.workspace = await self.backend.open(place)
-        if run := await self.workspace.find(self.key):
-            run.require_backend(self.backend.name)
-        return run
+        return await self.workspace.find_for(self.backend.name, self.key)
 
     def adopt(self, run: RunFolder) -> None:
         """From here on the run is this controller's to cancel."""

@@ -137,9 +137,10 @@ class Records:
 
     def end(self, keys: Collection[str], cluster: Cluster) -> None:
         """For runs that the cluster no longer has, which a bare command should not weigh."""
-        for record in list(self._read("*.json")):
-            here = _address(record.cluster) == _address(cluster)
-            if record.run_key in keys and here and record.state == ACTIVE:
+        address = _address(cluster)
+        gone = [r for r in self._read("*.json") if r.run_key in keys and r.state == ACTIVE]
+        for record in gone:
+            if _address(record.cluster) == address:
                 self.save(attrs.evolve(record, state=ENDED))
 
     def forget_ended(self, older_than: float) -> None:

@@ -77,8 +77,7 @@ class Session:
     def disown(self) -> None:
         """The key is another request's, whose run is not this one's to cancel or collect."""
         self.record = evolve(self.record, state=records.KEY_IN_USE)
-        with contextlib.suppress(InputError):
-            self._store.save(self.record)
+        self._update_record()
         reason = (
             f"The key {self.record.run_key} is in use for another request than the last one from "
             "here, so nothing was cancelled. For the run that has the key, pass its --output."
@@ -89,8 +88,7 @@ class Session:
         """For a run that can never be completed."""
         if self.record.state == records.ACTIVE:
             self.record = evolve(self.record, state=records.ENDED)
-            with contextlib.suppress(InputError):
-                self._store.save(self.record)
+            self._update_record()
 
     def trust(self, stored: RunRecord) -> Plan:
         """The plan on the cluster, which the workload could have edited to say anything."""
@@ -132,6 +130,11 @@ class Session:
         if journal.failure:
             raise journal.failure
 
+    def _update_record(self) -> None:
+        """The run is past its launch, so a record that cannot be written must not fail it."""
+        with contextlib.suppress(InputError):
+            self._store.save(self.record)
+
     def _note(self, error: SlurmgateError) -> None:
         if isinstance(error, KeyInUseError):
             self.record = evolve(self.record, state=records.KEY_IN_USE)
@@ -153,6 +156,5 @@ class Session:
         if result.complete and self.journal.writes_to(self.folder) and self.folder.sealed:
             self.record = evolve(self.record, seal=self.folder.files.digest(ATTESTATION))
         if self._launched or result.complete:
-            with contextlib.suppress(InputError):
-                self._store.save(self.record)
+            self._update_record()
         self.journal.notify(Finished(result))

@@ -58,15 +58,17 @@ def _loop() -> asyncio.AbstractEventLoop:
 def _loop_of(_pid: int) -> asyncio.AbstractEventLoop:
     """One loop for each process, since a fork does not copy the thread."""
     loop = asyncio.SelectorEventLoop()
-    try:
-        getpass.getuser()
-    except (
-        KeyError,
-        OSError,
-    ):  # as under `docker run --user`; asyncssh insists on a name
-        os.environ["LOGNAME"] = str(os.getuid())
+    _name_the_user()
     # Failures reach the caller as exceptions; asyncio would print them a second time.
     for name in ("asyncio", "asyncssh"):
         logging.getLogger(name).addFilter(lambda record: record.threadName != _THREAD_NAME)
     threading.Thread(target=loop.run_forever, name=_THREAD_NAME, daemon=True).start()
     return loop
+
+
+def _name_the_user() -> None:
+    """asyncssh insists on a local name, and under `docker run --user` the uid has none."""
+    try:
+        getpass.getuser()
+    except (KeyError, OSError):
+        os.environ["LOGNAME"] = str(os.getuid())

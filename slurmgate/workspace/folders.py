@@ -64,6 +64,15 @@ class Workspace:
         )
         return self._folder(key, stored) if stored else None
 
+    async def find_for(self, backend: str, key: str) -> "RunFolder | None":
+        """Refuses another back end's run, since Slurm and the host back end can share a root."""
+        run = await self.find(key)
+        if run and (plan := run.record.plan) and plan.backend != backend:
+            raise OtherBackendError(
+                printable(f"The run {key} is not a {backend} run. Pass --backend {plan.backend}.")
+            )
+        return run
+
     async def create(self, key: str, record: RunRecord, stop: Stop | None = None) -> "RunFolder":
         """The folder that has this key afterwards, which may be an earlier one."""
         payload = codec.dumps(record).encode()
@@ -114,13 +123,6 @@ class RunFolder:
     attempts: tuple[int, ...]  # those that existed when it was read; likewise the next two
     stopped: Stop | None
     collected: bool
-
-    def require_backend(self, name: str) -> None:
-        """Slurm and the host back end can share a root."""
-        if (plan := self.record.plan) and plan.backend != name:
-            raise OtherBackendError(
-                printable(f"The run {self.key} is not a {name} run. Pass --backend {plan.backend}.")
-            )
 
     async def stop(self, stop: Stop) -> Stop:
         return _stop(await self.workspace.agent.ask(str, "mark", f"{self.path}/stop", str(stop)))

@@ -141,8 +141,8 @@ def test_what_is_still_waited_for():
         (
             "gpu",
             "Priority",
-            "others are ahead",
-            "It was waiting in gpu: others are ahead (Priority).",
+            "it is behind",
+            "It was waiting in gpu: it is behind (Priority).",
         ),
         ("gpu", "None", "nobody has looked", "It was waiting in gpu: nobody has looked."),
         (None, "Unheard", "", "It was waiting: Unheard."),

@@ -166,14 +166,14 @@ def test_gpus_are_locked_and_a_job_is_kept_and_ended_on_each_python(host, versio
     assert not host.processes("held")
 
 
-def test_the_demo_falls_back_to_this_machine_and_says_so(tmp_path, monkeypatch):
+def test_the_demo_falls_back_to_this_machine_and_says_so(tmp_path, monkeypatch, capsys):
     def unavailable(**options):
         raise LabUnavailableError("There is no sshd.")
 
     monkeypatch.setattr(demonstration.Lab, "up", unavailable)
-    said = []
 
-    assert demonstration.run(str(tmp_path / "out"), said.append) == 0
+    assert demonstration.run(str(tmp_path / "out")) == 0
+    said = capsys.readouterr().err.splitlines()
     assert "There is no sshd." in said[1]
     assert "host back end" in said[2]
     assert "GPU none\n1 + ... + 100 = 5050" in (tmp_path / "out/job.log").read_text()

@@ -57,7 +57,8 @@ def test_gpu_types_are_tried_in_order_until_one_has_capacity(account):
 
     run.wait(0)
     assert types_asked(api)[:3] == [LARGE, SMALL, MEDIUM]
-    assert [(pod.body["gpu"]["id"], pod.body["gpu"]["count"]) for pod in api.made] == [(SMALL, 2)]
+    order = {"id": SMALL, "count": 2, "minCudaVersion": "12.8"}
+    assert [pod.body["gpu"] for pod in api.made] == [order]
 
 
 def test_a_pod_that_is_slow_to_boot_is_asked_for_by_its_id_alone(account):
