@@ -3,14 +3,18 @@
 git does the matching, so macros, quoting and precedence are exactly its own.
 """
 
+import contextlib
 import hashlib
 import os
 import struct
 import tempfile
-from collections.abc import Sequence
+import zlib
+from codecs import BOM_UTF8
+from collections.abc import Iterator, Sequence
+from pathlib import Path
 from typing import IO
 
-from slurmgate.model.errors import RefusedError
+from slurmgate.model.errors import InfrastructureError, RefusedError
 from slurmgate.model.text import size_text
 from slurmgate.source.blobs import Blob, read_blobs
 from slurmgate.source.git import Git
@@ -38,10 +42,17 @@ def marked_for_lfs(
 
     algorithm = algorithm_of(rule_files[0].oid)
     nested = [blob for blob in rule_files if blob.path != NAME]
-    # The top file goes in as a plain file, because only there does git skip a byte-order mark.
-    with _nameless(_index(nested, algorithm)) as index, _nameless(rules.get(NAME, b"")) as top:
+    with contextlib.ExitStack() as stack:
+        # git skips a byte-order mark in a file, as when it made the pointers, but not in a blob.
+        # The top file can go in as a file; the others must then be stored anew.
+        objects = repository.objects
+        if any(rules[blob.path].startswith(BOM_UTF8) for blob in nested):
+            objects = stack.enter_context(_scratch_objects())
+            nested = [_store(objects, b, rules[b.path].removeprefix(BOM_UTF8)) for b in nested]
+        index = stack.enter_context(_nameless(_index(nested, algorithm)))
+        top = stack.enter_context(_nameless(rules.get(NAME, b"")))
         git = Git(
-            repository.objects,
+            objects,
             algorithm,
             *("-c", f"core.attributesFile=/dev/fd/{top.fileno()}"),
             *("check-attr", "--cached", "--stdin", "-z", "filter"),
@@ -67,6 +78,27 @@ def _index(blobs: Sequence[Blob], algorithm: Algorithm) -> bytes:
         entry += struct.pack(">H", len(path)) + path
         data += entry + bytes(8 - len(entry) % 8)
     return bytes(data) + hashlib.new(algorithm, data).digest()
+
+
+@contextlib.contextmanager
+def _scratch_objects() -> Iterator[Path]:
+    try:
+        with tempfile.TemporaryDirectory(prefix="slurmgate-attributes-") as folder:
+            yield Path(folder)
+    except OSError as error:
+        raise InfrastructureError(
+            "A .gitattributes with a byte-order mark needs a temporary folder, which failed: "
+            f"{error.strerror}. Set TMPDIR to a folder that can be written."
+        ) from None
+
+
+def _store(objects: Path, blob: Blob, text: bytes) -> Blob:
+    """The blob with this text in place of its own, as a loose object."""
+    data = b"blob %d\0%s" % (len(text), text)
+    oid = hashlib.new(algorithm_of(blob.oid), data).hexdigest()
+    (objects / oid[:2]).mkdir(exist_ok=True)
+    (objects / oid[:2] / oid[2:]).write_bytes(zlib.compress(data))
+    return Blob(blob.path, oid, len(text))
 
 
 def _nameless(data: bytes) -> IO[bytes]:

@@ -6,7 +6,7 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from slurmgate.model.errors import RefusedError
+from slurmgate.model.errors import InfrastructureError, RefusedError
 from slurmgate.source.lfs import parse_pointer
 from slurmgate.source.trees import parse_tree
 from tests.source.helpers import files_of, listed, loose_file, raw_commit, raw_tree, store
@@ -119,7 +119,8 @@ def test_a_parsed_tree_accounts_for_every_byte(parts):
         )
 
 
-def test_lfs_needs_both_a_pointer_and_the_commits_attribute(repo):
+@pytest.mark.parametrize("mark", ["", "\ufeff"])
+def test_lfs_needs_both_a_pointer_and_the_commits_attribute(repo, mark):
     content = b"weights" * 1000
     pointer = lfs_pointer(content)
     repo.store_lfs_object(content)
@@ -130,7 +131,7 @@ def test_lfs_needs_both_a_pointer_and_the_commits_attribute(repo):
         | {
             ".gitattributes": "\ufeff*.bin filter=lfs\r\n[attr]big filter=lfs\r\n*.dat big\r\n",
             "sub/.gitattributes": "*.pt filter=lfs\noff.bin -filter\n",
-            "sub-x/.gitattributes": "*.h5 filter=lfs\n",
+            "sub-x/.gitattributes": f"{mark}*.h5 filter=lfs\r\n",
             "text.bin": "not a pointer " * 10,
         }
     )
@@ -165,6 +166,13 @@ def test_lfs_content_that_is_missing_or_wrong(tmp_path, repo):
         repo.store_lfs_object(b"true").write_bytes(wrong)
         with pytest.raises(RefusedError, match="does not match its pointer"):
             files_of(listed(repo))
+
+
+def test_attributes_that_cannot_be_written_are_no_reason_to_stage_a_pointer(repo, monkeypatch):
+    repo.commit({"sub/.gitattributes": "\ufeffa filter=lfs\n", "sub/a": lfs_pointer(b"true")})
+    monkeypatch.setattr("tempfile.tempdir", str(repo.path / "absent"))
+    with pytest.raises(InfrastructureError, match=r"\.gitattributes.*No such file.*TMPDIR"):
+        listed(repo)
 
 
 def test_altered_attributes_cannot_switch_lfs_off(repo):
