@@ -6,7 +6,7 @@ import json
 import os
 import secrets
 import time
-from collections.abc import Collection, Iterator
+from collections.abc import Collection, Iterable, Iterator
 from pathlib import Path
 from typing import Any
 
@@ -119,14 +119,15 @@ class Records:
         """The one active run from this folder in this CI job, or else the latest."""
         records = sorted(self._read("*.json"), key=lambda r: r.started_at)
         mine = [record for record in records if record.origin == origin]
-        active = {record.run_key: record for record in mine if record.state == ACTIVE}
+        going = _still_active(records)
+        active = {record.run_key: record for record in going if record.origin == origin}
         if len(active) > 1:
             raise InputError(
                 f"Several runs from this folder are active: {', '.join(active)}. "
                 "Name one with --run-key."
             )
-        for record in () if active else records:
-            if record.state == ACTIVE and record.origin.is_near(origin):
+        for record in () if active else going:
+            if record.origin.is_near(origin):
                 raise InputError(
                     printable(
                         f"The active run {record.run_key} was started from {record.origin.folder}, "
@@ -158,6 +159,18 @@ class Records:
     def _path(self, record: LocalRecord) -> Path:
         which = _short_digest([codec.plain(record.origin), record.output, record.digest])
         return self.folder / "runs" / f"{record.run_key}.{which}.json"
+
+
+def _still_active(oldest_first: Iterable[LocalRecord]) -> list[LocalRecord]:
+    """A run that is repeated into another output has two records, and one seal ends both."""
+    active: dict[str, list[LocalRecord]] = {}
+    for record in oldest_first:
+        run = _short_digest([record.run_key, record.digest, record.settings])
+        if record.state == ACTIVE:
+            active.setdefault(run, []).append(record)
+        elif record.seal:
+            active.pop(run, None)
+    return [record for records in active.values() for record in records]
 
 
 def _short_digest(values: list[object]) -> str:

@@ -1,4 +1,5 @@
 import pytest
+from attrs import evolve
 
 from slurmgate.controller.records import ENDED, LocalRecord, Origin, Records, settings_of
 from slurmgate.model.clusters import Slurm
@@ -32,6 +33,23 @@ def test_the_current_run_is_the_active_one_of_this_folder_and_job():
     save("two", 2.0)
     with pytest.raises(InputError, match="active: one, two"):
         Records().current(HERE)
+
+
+@pytest.mark.parametrize(
+    ("difference", "current"),
+    [
+        ({}, "latest"),
+        ({"seal": None}, "first"),  # the repeat never reached the cluster
+        ({"digest": "another request"}, "first"),
+        ({"settings": {"ssh_host": "a", "remote_root": "/other"}}, "first"),
+        ({"started_at": 0.5}, "first"),  # a rented machine runs a finished key anew
+    ],
+)
+def test_a_run_has_ended_once_its_repeat_in_another_output_is_sealed(difference, current):
+    repeat = {"output": "/out/again", "started_at": 2.0, "state": ENDED, "seal": "abc"}
+    Records().save(evolve(save("first"), **repeat | difference))
+    save("latest", 3.0, state=ENDED)
+    assert Records().current(HERE).run_key == current
 
 
 def test_a_key_is_found_exactly_and_on_the_cluster_that_was_named():
