@@ -8,11 +8,12 @@ from attrs import frozen
 
 from slurmgate.agent import globs, layout
 from slurmgate.model.errors import InfrastructureError
-from slurmgate.model.events import Notify, Progress
+from slurmgate.model.events import Notice, Notify, Progress
 from slurmgate.model.observations import ExitRecord
 from slurmgate.model.plan import Plan
 from slurmgate.model.result import Omission
 from slurmgate.model.text import printable, size_text
+from slurmgate.model.units import duration_text
 from slurmgate.workspace.folders import AttemptFolder
 from slurmgate.workspace.ranges import BATCH_BYTES, BATCH_RANGES, Range, read_ranges
 
@@ -62,6 +63,7 @@ class Collector:
         self._folder, self._plan, self._into, self._notify = folder, plan, into, notify
         self._files_left, self._bytes_left = plan.limits.files, plan.limits.total_size
         self._wait_until = trio.current_time() + plan.limits.disk_wait
+        self._told_of_wait = False
         self._done = self._total = 0
 
     async def collect(
@@ -70,10 +72,7 @@ class Collector:
         """Files that match a pattern in `unmasked` may hold a secret, and are left out."""
         top = layout.work(self._folder.path, shard, self._plan.shards)
         prefix = f"shard-{shard}/" if self._plan.shards > 1 else ""
-        found = await self._list(top)
-        while _more_expected(self._plan, record, found) and trio.current_time() < self._wait_until:
-            await trio.sleep(0.5)
-            found = await self._list(top)
+        found = await self._await_files(top, record)
         for pattern in _unmatched(self._plan.reports.patterns, found):
             self._omit(prefix + pattern, "no file matched")
         if record and len(found) < record.files:
@@ -89,6 +88,18 @@ class Collector:
             self._done += sum(piece.size for piece in batch)
             self._notify(Progress(self._done, self._total))
         return ShardFiles(tuple(file.path for file in found), collected)
+
+    async def _await_files(self, top: str, record: ExitRecord | None) -> list[Found]:
+        found = await self._list(top)
+        while _more_expected(self._plan, record, found) and trio.current_time() < self._wait_until:
+            if not self._told_of_wait:
+                self._told_of_wait = True
+                what = ", ".join(_unmatched(_promised(self._plan), found)) or "the job's files"
+                wait = duration_text(self._plan.limits.disk_wait)
+                self._notify(Notice(f"Waiting up to {wait} (--disk-wait) for {what} to show."))
+            await trio.sleep(0.5)
+            found = await self._list(top)
+        return found
 
     async def _list(self, top: str) -> list[Found]:
         """Reports come first, so that a flood of artifacts cannot crowd them out."""
@@ -152,12 +163,17 @@ def _unmatched(patterns: Sequence[str], found: Sequence[Found]) -> list[str]:
     return [p for p in dict.fromkeys(patterns) if not any(globs.matches(p, f.path) for f in found)]
 
 
+def _promised(plan: Plan) -> list[str]:
+    """An artifact's wildcard may rightly match nothing."""
+    return [*plan.reports.junit, *filter(globs.is_literal, plan.reports.artifacts)]
+
+
 def _more_expected(plan: Plan, record: ExitRecord | None, found: Sequence[Found]) -> bool:
-    """A shared disk can show a node's files late. A wildcard alone may rightly match nothing."""
+    """A shared disk can show a node's files late."""
     if record is None:
         return False
-    promised = [*plan.reports.junit, *filter(globs.is_literal, plan.reports.artifacts)]
-    return len(found) < record.files or (record.code == 0 and bool(_unmatched(promised, found)))
+    unmet = record.code == 0 and bool(_unmatched(_promised(plan), found))
+    return unmet or len(found) < record.files
 
 
 def _batches(files: Sequence[Found]) -> Iterator[list[Range]]:

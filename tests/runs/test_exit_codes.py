@@ -50,7 +50,9 @@ def test_7_rejected_by_slurm(site):
 
 
 def test_8_a_report_that_never_came(site):
-    site.run("true", "--junit", "junit.xml", "--disk-wait", "1s", expect=8)
+    site.run("true", "--junit", "junit.xml", "--disk-wait", "3s", expect=8)
+    events = (site.output / "events.jsonl").read_text()
+    assert events.count("Waiting up to 3s (--disk-wait) for junit.xml to show.") == 1
     result = evidence(site.output, "unknown")
     assert "junit.xml" in result["reason"]
     assert result["exit_code"] == 0
