@@ -79,7 +79,8 @@ def status(as_json: bool, **flags: Any) -> None:
     if as_json:
         printing.print_json(found)
         return
-    click.echo(printable(f"{key}: {found.outcome or found.state}. {found.reason}".strip()))
+    reason = found.reason[:1].upper() + found.reason[1:]
+    click.echo(printable(f"{key}: {found.outcome or found.state}. {reason}".strip()))
     print_table([(f"  job {j.id}", j.state, j.partition or "", j.nodes or "") for j in found.jobs])
 
 
