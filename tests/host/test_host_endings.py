@@ -1,5 +1,6 @@
 """However a job on a host ends, its GPUs come free and only its own processes go."""
 
+import contextlib
 import os
 import signal
 import subprocess
@@ -22,8 +23,17 @@ def detach(host, script, **fields):
     assert len(host.locked()) == 2
 
 
+def leads_its_session(process):
+    with contextlib.suppress(ProcessLookupError):
+        return os.getsid(process[0]) == process[0]
+    return True
+
+
 def kill(host, *whom):
-    victims = [host.processes()[each] for each in whom]
+    # The process that forks the keeper is older still, and may outlast the workload's start.
+    eventually(lambda: not leads_its_session(host.processes()[KEEPER]))
+    running = host.processes()
+    victims = [running[each] for each in whom]
     for number in (signal.SIGSTOP, signal.SIGKILL):  # so that neither sees the other die
         for victim in victims:
             processes.send(victim, number)
