@@ -51,6 +51,19 @@ def test_where_widening_is_refused_a_second_job_takes_the_claim(site):
     assert jobs["compute-1"]["state"] == "CANCELLED"
 
 
+def test_a_streak_of_passing_refusals_does_not_cost_the_job_its_place(site):
+    site.shim(
+        "scontrol",
+        'echo >> $STATE; (( $(wc -l < $STATE) > 7 )) && exec $REAL "$@"\n'
+        "echo 'Resource temporarily unavailable for job' >&2; exit 1",
+    )
+    site.fill("compute-1")
+    result = run(site, "true", **BOTH)
+
+    assert result.passed, result.reason
+    assert [job["partition"] for job in site.jobs(site.key)] == ["compute-0"]
+
+
 def test_a_rejection_moves_on_at_once_and_keeps_slurms_words(site):
     site.shim("sbatch", 'echo >> $STATE; exec $REAL "$@"')
     places = {"preferred_partition": "absent", "fallback_partition": "compute-0"}

@@ -1,4 +1,4 @@
-from slurmgate.backends.slurm.fallback import Situation, Submit, Wait, Widen, decide
+from slurmgate.backends.slurm.fallback import Situation, Submit, Wait, Widen, decide, widening_tries
 from slurmgate.backends.slurm.ledger import ACCEPTED, REJECTED, UNCLEAR, Submission
 from slurmgate.model.observations import Cause, Stage
 from slurmgate.model.plan import Placement
@@ -76,3 +76,9 @@ def test_an_unclear_answer_is_waited_for_then_repeated_but_not_forever():
 def test_a_job_that_somebody_ended_is_not_submitted_again():
     assert step(jobs=[job(Stage.CANCELLED)]).stop.cause == Cause.OUTSIDE
     assert step(jobs=[job(Stage.EXPIRED)]).stop.cause == Cause.QUEUE_TIMEOUT
+
+
+def test_a_move_is_asked_for_again_only_while_its_refusal_may_pass():
+    assert 0.5 ** widening_tries("Resource temporarily unavailable for job 71") < 1e-6
+    assert widening_tries("Socket timed out on send/recv operation for job 71") == 5
+    assert widening_tries("Access/permission denied for job 71") == 1

@@ -9,7 +9,7 @@ from collections.abc import Sequence
 
 from attrs import frozen
 
-from slurmgate.backends.slurm import states
+from slurmgate.backends.slurm import sbatch, states
 from slurmgate.backends.slurm.ledger import ACCEPTED, REJECTED, Submission
 from slurmgate.model.observations import Cause, Job, Stage, Stop
 from slurmgate.model.plan import Placement
@@ -74,6 +74,14 @@ def decide(now: Situation) -> Step:
             return Wait(LATE_JOB - last.age)
     live = [job for job in jobs if not job.stage.ended]
     return _while_queued(now, jobs, live) if live else _with_no_job(now, jobs)
+
+
+def widening_tries(refusal: str) -> int:
+    """How often to ask for a move that Slurm refuses in these words, before a second job."""
+    # Slurm 24.11 says this at random to up to half of them. It is quick, and a timeout is not.
+    if "Resource temporarily unavailable" in refusal:
+        return 20
+    return 5 if sbatch.is_passing(refusal) else 1
 
 
 def _with_no_job(now: Situation, ended: Sequence[Job]) -> Step:

@@ -1,5 +1,6 @@
 """Carries out the steps that `fallback` decides, and cancels the jobs that lose the claim."""
 
+import itertools
 import math
 import secrets
 from collections.abc import Awaitable, Callable, Sequence
@@ -15,8 +16,6 @@ from slurmgate.model.errors import ConnectionLostError
 from slurmgate.model.events import Notice, Submitted
 from slurmgate.model.observations import Stage
 from slurmgate.model.text import printable
-
-_WIDEN_TRIES = 5  # recent Slurm turns down up to half of them for no lasting reason
 
 
 class Submitter:
@@ -149,7 +148,7 @@ class Submitter:
         """scontrol can fail and still apply the change, so only the queue is believed."""
         attempt, token = self._attempt, step.job.token
         target = step.partitions.rpartition(",")[2]
-        for _ in range(_WIDEN_TRIES):
+        for tries in itertools.count(1):
             answer = await self._programs.run(
                 "scontrol", "update", f"JobId={token}", f"Partition={step.partitions}"
             )
@@ -164,7 +163,7 @@ class Submitter:
                 return
             if any(job.stage is not Stage.WAITING for job in jobs):
                 return
-            if not sbatch.is_passing(answer.words):
+            if tries >= fallback.widening_tries(answer.words):
                 break
         self._unwidenable |= {step.placement}
 
