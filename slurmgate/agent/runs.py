@@ -1,25 +1,17 @@
-"""Run folders: create one exactly once, add an attempt to it, and watch what the job writes."""
+"""Run folders: create one exactly once, and add an attempt to it."""
 
-import contextlib
 import errno
-import hashlib
 import os
 import re
 import time
-from typing import Any, Callable, Dict, List, Optional, Set
+from typing import Any, Callable, Dict, Optional
 
 from . import files, layout
 
 MAX_RECORD = 1 << 20
 
-_MAX_SMALL_FILE = 256 << 10
-_MAX_ENTRIES = 8000
-_WATCHED = re.compile(r"(claim|stop|image|ended\.json|(started|exit|note)-[\w.-]+|log-\d+\.0)$")
-
 # The agent's own text, which each attempt gets a copy of. The server sets it.
 program = b""
-
-_watchers: Set[object] = set()
 
 
 def create_run(root: str, key: str, stop: Optional[str], record: bytes) -> Dict[str, Any]:
@@ -84,58 +76,3 @@ def _publish(prepared: str, folder: str, fill: Callable[[str], None]) -> None:
         files.remove(prepared)
         if not os.path.isdir(files.native(folder)):
             raise
-
-
-def watch(folder: str, seen: str, interval: float, timeout: float) -> Dict[str, Any]:
-    """The attempt's state, as soon as its version is other than `seen` or the time is up."""
-    deadline = time.monotonic() + timeout
-    me = object()
-    _watchers.add(me)
-    try:
-        while True:
-            names = _watched_names(folder)
-            stop = files.read_mark(os.path.dirname(folder) + "/stop")
-            logs = _log_sizes(folder, names)
-            version = hashlib.sha256(ascii((names, stop, logs)).encode()).hexdigest()[:16]
-            if version != seen or time.monotonic() >= deadline:
-                break
-            # However many runs share this agent, together they look at most 500 times a second.
-            time.sleep(max(interval, len(_watchers) / 500))
-    finally:
-        _watchers.discard(me)
-    values = _values(folder, [name for name in names if name not in logs])
-    return {"version": version, "now": time.time(), "stop": stop, "logs": logs, "values": values}
-
-
-def _watched_names(folder: str) -> List[str]:
-    return sorted(filter(_WATCHED.match, os.listdir(files.native(folder))))[:_MAX_ENTRIES]
-
-
-def _log_sizes(folder: str, names: List[str]) -> Dict[str, int]:
-    sizes = {}
-    for name in names:
-        if name.startswith("log-"):
-            with contextlib.suppress(OSError):
-                sizes[name] = files.fresh_status(folder + "/" + name).st_size
-    return sizes
-
-
-def _values(folder: str, names: List[str]) -> Dict[str, str]:
-    values = {}
-    room = MAX_RECORD
-    for name in names:
-        path = folder + "/" + name
-        try:
-            if name.startswith("exit-") or name == "ended.json":
-                value = files.read(path, _MAX_SMALL_FILE).decode("ascii", "replace")
-            else:
-                value = files.read_mark(path) or ""
-        except OSError as error:
-            # Only the wrong kind of file is an answer. A failed read must not look like absence.
-            if error.errno not in (errno.EINVAL, errno.ELOOP, errno.ENXIO):
-                raise
-            value = ""
-        size = len(ascii(value))
-        values[name] = value if size <= room else ""
-        room -= len(ascii(values[name]))
-    return values

@@ -6,7 +6,20 @@ import sys
 import threading
 from typing import Any, Callable, Dict, Iterator, Tuple
 
-from . import cache, commands, files, frames, harvest, housekeeping, keeping, locks, runs, staging
+from . import (
+    cache,
+    commands,
+    files,
+    frames,
+    harvest,
+    housekeeping,
+    keeping,
+    locks,
+    pruning,
+    runs,
+    staging,
+    watching,
+)
 
 # The controller pings every few seconds, so this much silence is a connection that died unseen.
 _SILENCE_LIMIT = 300
@@ -30,7 +43,7 @@ OPERATIONS: Dict[str, Operation] = {
         runs.create_run,
         runs.read_run,
         runs.publish_attempt,
-        runs.watch,
+        watching.watch,
         cache.write_chunk,
         cache.keep_upload,
         staging.find_missing,
@@ -38,7 +51,7 @@ OPERATIONS: Dict[str, Operation] = {
         harvest.find_files,
         harvest.read_ranges,
         harvest.log_size,
-        harvest.prune,
+        pruning.prune,
         commands.run_command,
         keeping.spawn_job,
         keeping.probe_job,

@@ -12,7 +12,7 @@ import trio
 import trio.testing
 from attrs import evolve
 
-from slurmgate.agent import files, runs, server
+from slurmgate.agent import files, runs, server, watching
 from slurmgate.config.prepare import prepare
 from slurmgate.controller import commands
 from slurmgate.controller.session import Session
@@ -100,6 +100,7 @@ def _stand_ins(prepared, tree):
             (commands, "prepare", lambda *_: prepared),
             (staging, "_read_tree", lambda _: tree),
             (runs, "time", types.SimpleNamespace(time=now, monotonic=now)),
+            (watching, "time", types.SimpleNamespace(time=now, monotonic=now)),
             (files, "touch", touch),
             (files, "create", create_now),
             (Session, "_finish", finish_unless_killed),
