@@ -7,6 +7,7 @@ from hypothesis import settings
 
 from slurmgate.lab import Lab
 from tests.support.kube.lab import KubeLab
+from tests.support.nfs import disks
 from tests.support.site import Site
 
 settings.register_profile("seeded", derandomize=True, deadline=None, database=None)
@@ -17,16 +18,29 @@ def pytest_addoption(parser):
     parser.addoption("--all", action="store_true", help="also run the tests marked extended")
     parser.addoption("--lab-release", help="take the lab's Slurm from this Debian release")
     parser.addoption("--lab-accounting", action="store_true", help="give the lab slurmdbd")
+    parser.addoption("--remote-disk", help="put each site's remote root in this folder")
+
+
+def pytest_configure(config):
+    if disk := config.getoption("--remote-disk"):
+        if not os.path.isdir(disk):
+            raise pytest.UsageError(f"There is no folder {disk}. For NFS, use scripts/nfs.")
+        os.environ["REMOTE_DISK"] = disk
 
 
 def pytest_collection_modifyitems(config, items):
     for item in items:
         if {"lab", "make_lab"} & set(item.fixturenames):
             item.add_marker("slurm")
-    if not config.getoption("--all"):
-        extended = [item for item in items if item.get_closest_marker("extended")]
-        config.hook.pytest_deselected(items=extended)
-        items[:] = [item for item in items if not item.get_closest_marker("extended")]
+        if item.path.is_relative_to(config.rootpath / "tests/nfs"):
+            item.add_marker("nfs")
+    possible = {"extended": config.getoption("--all"), "nfs": disks.in_guest()}
+
+    def wanted(item):
+        return all(possible.get(marker.name, True) for marker in item.iter_markers())
+
+    config.hook.pytest_deselected(items=[item for item in items if not wanted(item)])
+    items[:] = filter(wanted, items)
 
 
 @pytest.fixture(autouse=True)

@@ -24,12 +24,17 @@ def snapshot(folder):
     return {str(p.relative_to(folder)): p.read_bytes() for p in folder.rglob("*") if p.is_file()}
 
 
+def side_file(site, name):
+    """A place for a test's own notes. It is never on NFS, so every host sees a change at once."""
+    return site.lab.home / f"{site.root.name}.{name}"
+
+
 class Hold:
     """`script` prints "held", waits for `release`, and prints "released"."""
 
     def __init__(self, site, name="hold"):
         self._lab = site.lab
-        self._reached, self._go = (site.root.with_suffix(f".{name}-{n}") for n in ("in", "go"))
+        self._reached, self._go = (side_file(site, f"{name}-{n}") for n in ("in", "go"))
         self.script = (
             f"echo held; touch {self._reached}; "
             f"until [ -e {self._go} ]; do sleep 0.1; done; echo released"

@@ -1,21 +1,28 @@
 """A runner with a remote root of its own on the Slurm lab."""
 
+import os
 import secrets
+from pathlib import Path
 
 import slurmgate
 from tests.support.labs import eventually
+from tests.support.outcomes import side_file
 from tests.support.runner import Runner
 
 ENDED = ("COMPLETED", "CANCELLED", "FAILED", "TIMEOUT", "NODE_FAIL", "DEADLINE", "PREEMPTED")
 
 
 class Site(Runner):
-    """On leaving, it ends its commands and puts the lab back as it was."""
+    """On leaving, it ends its commands and puts the lab back as it was.
 
-    def __init__(self, lab, folder):
+    The root is in the folder `disk`, or else in $REMOTE_DISK, or else in the account's home.
+    """
+
+    def __init__(self, lab, folder, disk=None):
         super().__init__(folder)
         self.lab = lab
-        self.root = lab.home / f"root-{secrets.token_hex(4)}"
+        disk = disk or os.environ.get("REMOTE_DISK") or lab.home
+        self.root = Path(disk, f"root-{secrets.token_hex(4)}")
         self.ssh_config = lab.ssh_config
         self._known_jobs = {job["id"] for job in self._all_jobs()}
 
@@ -42,7 +49,7 @@ class Site(Runner):
     def shim(self, name, body):
         """Put a script in front of a Slurm command, $REAL. It may keep files at $STATE*."""
         path = self.lab.bin_dir / name
-        header = f"#!/bin/bash\nREAL={self.lab.program(name)}\nSTATE={self.root}.{name}\n"
+        header = f"#!/bin/bash\nREAL={self.lab.program(name)}\nSTATE={side_file(self, name)}\n"
         path.write_text(header + body + "\n")
         path.chmod(0o755)
 

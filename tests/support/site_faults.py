@@ -9,6 +9,7 @@ import pytest
 
 import slurmgate
 from tests.support.labs import eventually
+from tests.support.outcomes import side_file
 
 BOTH = {"preferred_partition": "compute-1", "fallback_partition": "compute-0"}
 
@@ -52,7 +53,7 @@ class Starts:
     """`script` notes each start of a workload, outside of all that slurmgate manages."""
 
     def __init__(self, site):
-        self._file = site.root.with_suffix(".starts")
+        self._file = side_file(site, "starts")
         self.script = f"echo $SLURM_JOB_ID >> {self._file}"
 
     @property
