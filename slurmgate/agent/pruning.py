@@ -1,11 +1,12 @@
-"""Clears an ended attempt's folder of what nobody needs any longer."""
+"""Clears an attempt's folder of what nobody needs any longer."""
 
 import contextlib
 import json
 import os
+import stat
 from typing import List, Optional
 
-from . import files, layout
+from . import drafts, files, globs, layout
 from .harvest import walk
 
 
@@ -16,19 +17,24 @@ def prune(folder: str, shards: int, patterns: Optional[List[str]]) -> None:
     """
     files.remove(folder + "/secrets")
     _remove_unmasked_reports(folder, shards)
-    run_folder = os.path.dirname(folder)
-    for name in os.listdir(files.native(run_folder)):
-        if name.startswith(".staging-"):
-            files.remove(run_folder + "/" + name)
+    drafts.sweep(os.path.dirname(folder))
+    drafts.finish_discarding(folder)
     if patterns is None:
         return
+    files.remove(folder + "/manifest")  # first, since no workload starts without it
     trees = {layout.work(folder, shard, shards) for shard in range(shards)}
-    for name in os.listdir(files.native(folder)):
+    for name in files.names(folder):
         path = folder + "/" + name
         if path in trees:
-            _prune_tree(path, [found[0] for found in walk(path, patterns)])
+            _prune_tree(path, patterns)
         elif name in ("work", "agent.py") or name.startswith("scratch-"):
-            files.remove(path)
+            drafts.discard(path)
+
+
+def prune_shard(folder: str, shard: int, shards: int, patterns: List[str]) -> None:
+    """Clear what one shard has finished with, while others may still run."""
+    _prune_tree(layout.work(folder, shard, shards), patterns)
+    drafts.discard(layout.scratch(folder, shard))
 
 
 def _remove_unmasked_reports(folder: str, shards: int) -> None:
@@ -46,15 +52,43 @@ def _remove_unmasked_reports(folder: str, shards: int) -> None:
                     files.remove(top + "/" + path)
 
 
-def _prune_tree(top: str, wanted: List[str]) -> None:
-    if not wanted:
-        files.remove(top)
+def _prune_tree(top: str, patterns: List[str]) -> None:
+    """Only what is seen and cannot match goes, so a listing that fails costs no report."""
+    if not patterns or not _is_folder(top) or not files.status(top).st_mode & stat.S_IRUSR:
+        drafts.discard(top)
         return
-    parents = {path[:at] for path in wanted for at, mark in enumerate(path) if mark == "/"}
-    kept = parents.union(wanted)
-    for parent in parents | {""}:
+    folders = [""]
+    for folder in folders:  # which grows as they are found
         with contextlib.suppress(OSError):
-            for name in os.listdir(files.native(top + "/" + parent)):
-                path = os.path.join(parent, files.wire(name))
-                if path not in kept:
-                    files.remove(top + "/" + path)
+            folders += _prune_folder(top, folder, patterns)
+    for folder in reversed(folders):
+        with contextlib.suppress(OSError):  # unless it is empty
+            os.rmdir(files.native(top + "/" + folder))
+
+
+def _prune_folder(top: str, folder: str, patterns: List[str]) -> List[str]:
+    """Returns the folders in it that may hold a match."""
+    native = files.native(top + "/" + folder)
+    mode = stat.S_IMODE(os.lstat(native).st_mode)
+    if not mode & stat.S_IWUSR:  # a workload may have made it read-only
+        os.chmod(native, mode | stat.S_IWUSR)
+    below = []
+    for name in files.names(top + "/" + folder):
+        path = folder + name
+        with contextlib.suppress(OSError):
+            if any(globs.matches(pattern, path) for pattern in patterns):
+                continue
+            may_match = any(globs.may_match_below(pattern, path) for pattern in patterns)
+            if may_match and _is_folder(top + "/" + path):
+                below.append(path + "/")
+            else:
+                files.remove(top + "/" + path)
+    return below
+
+
+def _is_folder(path: str) -> bool:
+    """Never true of a link. A disk that cannot tell raises an error."""
+    try:
+        return stat.S_ISDIR(files.status(path).st_mode)
+    except FileNotFoundError:
+        return False

@@ -1,12 +1,12 @@
 """Run folders: create one exactly once, and add an attempt to it."""
 
+import contextlib
 import errno
 import os
-import re
 import time
-from typing import Any, Callable, Dict, Optional
+from typing import Any, Dict, Optional
 
-from . import files, layout
+from . import drafts, files, layout
 
 MAX_RECORD = 1 << 20
 
@@ -16,26 +16,32 @@ program = b""
 
 def create_run(root: str, key: str, stop: Optional[str], record: bytes) -> Dict[str, Any]:
     """Create the run unless it exists, and return the one that does."""
-
-    def fill(folder: str) -> None:
-        files.create(folder + "/run.json", record)
-        files.create(folder + "/lease", b"")
-        files.create(folder + "/clock", b"")
-        if stop:
-            files.mark(folder + "/stop", stop)
-
     files.private_folder(files.native(root + "/runs"))
     existing = read_run(root, key)
     if existing is None:
-        prepared = layout.run(root, files.unique(".new-"))
-        os.mkdir(files.native(prepared), 0o700)
-        _publish(prepared, layout.run(root, key), fill)
+        _make_run(root, key, stop, record)
         existing = read_run(root, key)
     if existing is None:
         raise OSError(
             errno.EEXIST, "It exists, but slurmgate did not make it", layout.run(root, key)
         )
     return existing
+
+
+def _make_run(root: str, key: str, stop: Optional[str], record: bytes) -> None:
+    prepared = layout.run(root, files.unique(".new-"))
+    os.mkdir(files.native(prepared), 0o700)
+    try:
+        files.create(prepared + "/run.json", record)
+        files.create(prepared + "/lease", b"")
+        files.create(prepared + "/clock", b"")
+        if stop:
+            files.mark(prepared + "/stop", stop)
+        os.rename(files.native(prepared), files.native(layout.run(root, key)))
+    except OSError:
+        files.remove(prepared)
+        if not files.exists(layout.run(root, key)):
+            raise
 
 
 def read_run(root: str, key: str) -> Optional[Dict[str, Any]]:
@@ -47,32 +53,39 @@ def read_run(root: str, key: str) -> Optional[Dict[str, Any]]:
     # Attending to a run submits the scripts in its folder.
     if os.stat(files.native(folder)).st_uid != os.getuid():
         raise OSError(errno.EPERM, "Another account owns it", folder)
-    names = map(re.compile(r"attempt-(\d{1,2})$").match, os.listdir(files.native(folder)))
     return {
         "record": record.decode("ascii", "replace"),
-        "attempts": sorted(int(name.group(1)) for name in names if name),
+        "attempts": layout.attempt_numbers(files.names(folder)),
         "stop": files.read_mark(folder + "/stop"),
         "collected": files.read_mark(folder + "/collected") is not None,
     }
 
 
 def publish_attempt(prepared: str, folder: str, contents: Dict[str, str]) -> None:
-    """Turn a folder with a verified tree into an attempt, unless another controller was first."""
+    """Turn a draft with a verified tree into an attempt, unless another controller was first.
 
-    def fill(target: str) -> None:
-        files.create(target + "/agent.py", program)
-        for name, text in contents.items():
-            files.create(target + "/" + name, text.encode("utf-8", "surrogateescape"))
-        files.mark(target + "/note-staged", repr(time.time()))
-
-    _publish(prepared, folder, fill)
-
-
-def _publish(prepared: str, folder: str, fill: Callable[[str], None]) -> None:
+    It can be repeated, wherever an earlier try was cut short.
+    """
+    draft = drafts.take_over(prepared)
     try:
-        fill(prepared)
-        os.rename(files.native(prepared), files.native(folder))
-    except OSError:
-        files.remove(prepared)
-        if not os.path.isdir(files.native(folder)):
+        _fill(draft, contents)
+        os.rename(files.native(draft), files.native(folder))
+    except OSError as error:
+        published = files.exists(folder + "/job.json")
+        if published or error.errno not in (errno.EIO, errno.ESTALE):
+            drafts.discard(draft)
+        else:  # the controller will ask again
+            files.remove(draft + "/secrets")
+        if not published:
             raise
+    with contextlib.suppress(OSError):  # pruning tries again
+        drafts.sweep(os.path.dirname(folder))
+
+
+def _fill(draft: str, contents: Dict[str, str]) -> None:
+    encoded = {name: text.encode("utf-8", "surrogateescape") for name, text in contents.items()}
+    for name, data in {"agent.py": program, **encoded}.items():
+        files.remove(draft + "/" + name)
+        files.create(draft + "/" + name, data)
+    files.remove(draft + "/note-staged")
+    files.mark(draft + "/note-staged", repr(time.time()))

@@ -6,9 +6,9 @@ import hashlib
 import os
 import stat
 import threading
-from typing import Any, Dict, Iterator, List, Optional, Tuple
+from typing import Any, Dict, Iterator, List, Optional
 
-from . import cache, files, manifest
+from . import cache, drafts, files, manifest, trees
 from .manifest import Entry
 
 _PIECE = 1 << 20
@@ -27,7 +27,7 @@ def find_missing(root: str, name: str, small_manifest: bytes = b"") -> Optional[
         cache.keep_upload(root, os.urandom(16).hex(), name + ".manifest", small_manifest)
     with _slots:
         try:
-            _, entries = _load_manifest(root, name)
+            _, entries = manifest.decode(_load_manifest(root, name))
         except _StaleCacheError:
             return None
         locations = cache.index(root)
@@ -36,41 +36,51 @@ def find_missing(root: str, name: str, small_manifest: bytes = b"") -> Optional[
 
 
 def materialize(
-    root: str, name: str, run_folder: str, cache_limit: Optional[int] = None
+    root: str, name: str, run_folder: str, cache_limit: Optional[int] = None, owner: str = ""
 ) -> Optional[Dict[str, Any]]:
-    """A new folder with the tree in it, and the ids of what was written; None to ask again."""
-    prepared = run_folder + "/" + files.unique(".staging-")
+    """A new draft with the tree in it, and the ids of what was written; None to ask again."""
     with _slots:
+        prepared = drafts.begin(run_folder, owner)
         try:
-            algorithm, entries = _load_manifest(root, name)
-            os.mkdir(files.native(prepared), 0o700)
-            with contextlib.closing(_Objects(root, algorithm)) as objects:
-                _write_tree(os.fsencode(files.native(prepared + "/work")), entries, objects)
+            ids = _build(root, name, prepared)
         except Exception as error:
-            files.remove(prepared)
-            if isinstance(error, _StaleCacheError):
+            cleared = not files.exists(prepared)  # as when another controller has published first
+            drafts.discard(prepared)
+            if cleared or isinstance(error, _StaleCacheError):
                 return None
             raise
-        ids = manifest.tree_ids(algorithm, entries)
     if cache_limit is not None:
         cache.trim_cache(root, cache_limit)
     return {"folder": prepared, "trees": {path.hex(): oid for path, oid in ids.items()}}
+
+
+def _build(root: str, name: str, draft: str) -> Dict[bytes, str]:
+    """The ids come from the manifest, so they are given only once the disk agrees with it."""
+    data, top = _load_manifest(root, name), draft + "/work"
+    algorithm, entries = manifest.decode(data)
+    with contextlib.closing(_Objects(root, algorithm)) as objects:
+        _write_tree(os.fsencode(files.native(top)), entries, objects)
+    trees.keep_manifest(draft, data)
+    difference = trees.difference(top, entries, written_here=True)
+    if difference:
+        raise OSError(errno.EIO, "The tree changed while it was staged: " + difference, top)
+    return manifest.tree_ids(algorithm, entries)
 
 
 def _key(entry: Entry) -> str:
     return entry.lfs_oid or entry.oid
 
 
-def _load_manifest(root: str, name: str) -> Tuple[str, List[Entry]]:
+def _load_manifest(root: str, name: str) -> bytes:
     path = "{}/{}.manifest".format(cache.folder(root), name)
     try:
-        data = files.read(path, files.fresh_status(path).st_size)
+        data = files.read(path, files.status(path).st_size)
         files.touch(path)
     except FileNotFoundError:
         raise _StaleCacheError from None
     if hashlib.sha256(data).hexdigest() != name:
         raise _StaleCacheError
-    return manifest.decode(data)
+    return data
 
 
 class _Objects:

@@ -65,6 +65,7 @@ def job_spec(plan: Plan, launch: Launch, folder: str, nonce: str, attempt: int) 
         "junit": plan.reports.junit,
         "artifacts": plan.reports.artifacts,
         "max_files": plan.limits.files,
+        "keep_tree": plan.keep_tree,
     }
 
 

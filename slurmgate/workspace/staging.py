@@ -74,7 +74,8 @@ class _Built:
 async def stage(run: RunFolder, tree: Tree, notify: Notify) -> str:
     """A new folder in the run's, with a tree whose ids were rebuilt there and found right."""
     workspace = run.workspace
-    arguments = (workspace.root, tree.name, run.path, workspace.cache_size)
+    owner = secrets.token_hex(8)  # by which a repeated request clears what a dead agent left
+    arguments = (workspace.root, tree.name, run.path, workspace.cache_size, owner)
     fill = functools.partial(_fill_cache, workspace, tree, notify)
     for number in range(_ROUNDS):
         await workspace.uploads.offer(tree.name, fill, again=number > 0)

@@ -6,47 +6,13 @@ from pathlib import Path
 import pytest
 
 from slurmgate.agent import cache, manifest
-from tests.support.agents import ODD, RefusedError
-
-
-def blob(path, content, mode=b"100644"):
-    oid = manifest.object_id("sha1", b"blob", content)
-    return (mode, os.fsencode(path), oid, len(content), None, None), content
+from tests.support.agents import ODD, RefusedError, blob, folder, send
 
 
 def lfs(path, content):
     digest = hashlib.sha256(content).hexdigest()
     pointer = f"oid sha256:{digest}\nsize {len(content)}\n".encode()
     return (*blob(path, pointer)[0][:3], len(content), digest, pointer), content
-
-
-def folder(path):
-    return (b"40000", os.fsencode(path), "0" * 40, 0, None, None), b""
-
-
-def upload(server, root, name, data):
-    token, half = os.urandom(16).hex(), len(data) // 2
-    for offset, piece in [(half, data[half:]), (0, data[:half]), (half, data[half:])]:
-        server("write_chunk", root, token, offset, payload=piece)
-    server("keep_upload", root, token, name)
-
-
-def send(server, root, tree):
-    """Uploads what the cache lacks. Returns the manifest's name and the contents that were sent."""
-    data = manifest.encode("sha1", [entry for entry, _ in tree])
-    name = hashlib.sha256(data).hexdigest()
-    if server("find_missing", root, name) is None:
-        upload(server, root, name + ".manifest", data)
-    lacking = [
-        item
-        for item, flag in zip(tree, server("find_missing", root, name)[:-1], strict=True)
-        if flag
-    ]
-    contents = [content for _, content in lacking]
-    if lacking:
-        trailer = cache.index_trailer((e[4] or e[2], e[3]) for e, _ in lacking)
-        upload(server, root, os.urandom(16).hex() + ".segment", b"".join(contents) + trailer)
-    return name, contents
 
 
 def test_the_tree_is_the_one_git_would_name(server, root):

@@ -5,7 +5,7 @@ from pathlib import Path
 import pytest
 
 from slurmgate.agent.job.attempt import NO_FOLDER, NOT_CHOSEN
-from tests.support.agents import ODD, alive, until
+from tests.support.agents import ODD, alive, blob, until
 
 WAIT = "echo up; exec sleep 600"
 WRAPPER = Path(__file__).parents[2] / "sbatch/wrapper.sbatch"
@@ -30,7 +30,8 @@ def test_one_of_racing_jobs_runs_and_never_twice(attempt):
 
 
 def test_each_shard_runs_once_in_its_own_tree(attempt):
-    made = attempt('echo "$SLURMGATE_JOB_SHARD $S" >>mine', shards=2, secrets={"S": "token"})
+    script = 'echo "$SLURMGATE_JOB_SHARD $S" >>mine'
+    made = attempt(script, shards=2, secrets={"S": "token"}, artifacts=["mine"])
     twins = [made.start(shard=0), made.start(shard=0)]
     assert sorted(twin.wait() for twin in twins) == [0, NOT_CHOSEN]
     assert made.finish(shard=1) == 0
@@ -156,9 +157,8 @@ def test_a_full_log_disk_is_the_nodes_fault(attempt):
 
 
 def test_a_program_with_windows_line_ends_is_told_so(attempt):
-    job = attempt("", argv=["./check.sh"])
-    (job.work / "check.sh").write_bytes(b"#!/bin/sh\r\ntrue\r\n")
-    (job.work / "check.sh").chmod(0o755)
+    program = blob("check.sh", b"#!/bin/sh\r\ntrue\r\n", b"100755")
+    job = attempt("", argv=["./check.sh"], tree=[program])
 
     assert job.finish() == 127
     assert b"Unix line ends" in job.log()

@@ -1,5 +1,6 @@
 """The bundled agent as a child process: as the server, and as a job's supervisor."""
 
+import hashlib
 import itertools
 import json
 import os
@@ -7,7 +8,7 @@ import subprocess
 import time
 from pathlib import Path
 
-from slurmgate.agent import frames
+from slurmgate.agent import cache, frames, manifest
 from slurmgate.workspace import bundle
 
 ODD = "caf\u00e9 \u65e5\udcff"  # accents, a space, and a byte that is not UTF-8
@@ -75,10 +76,44 @@ class Server:
             pass
 
 
+def blob(path, content, mode=b"100644"):
+    oid = manifest.object_id("sha1", b"blob", content)
+    return (mode, os.fsencode(path), oid, len(content), None, None), content
+
+
+def folder(path):
+    return (b"40000", os.fsencode(path), "0" * 40, 0, None, None), b""
+
+
+def upload(server, root, name, data):
+    token, half = os.urandom(16).hex(), len(data) // 2
+    for offset, piece in [(half, data[half:]), (0, data[:half]), (half, data[half:])]:
+        server("write_chunk", root, token, offset, payload=piece)
+    server("keep_upload", root, token, name)
+
+
+def send(server, root, tree):
+    """Uploads what the cache lacks. Returns the manifest's name and the contents that were sent."""
+    data = manifest.encode("sha1", [entry for entry, _ in tree])
+    name = hashlib.sha256(data).hexdigest()
+    if server("find_missing", root, name) is None:
+        upload(server, root, name + ".manifest", data)
+    lacking = [
+        item
+        for item, flag in zip(tree, server("find_missing", root, name)[:-1], strict=True)
+        if flag
+    ]
+    contents = [content for _, content in lacking]
+    if lacking:
+        trailer = cache.index_trailer((e[4] or e[2], e[3]) for e, _ in lacking)
+        upload(server, root, os.urandom(16).hex() + ".segment", b"".join(contents) + trailer)
+    return name, contents
+
+
 class Attempt:
     """A real attempt folder, published by the server, whose jobs are started by hand."""
 
-    def __init__(self, server, environment, root, script, secrets=None, **changes):
+    def __init__(self, server, environment, root, script, secrets=None, tree=(), **changes):
         self.server, self.environment, self.processes = server, environment, []
         self.nonce = os.urandom(8).hex()
         self.run = root / "runs" / self.nonce
@@ -99,13 +134,14 @@ class Attempt:
             "max_files": 100,
             "log_segment": 1 << 20,
             "fail_fast": False,
+            "keep_tree": False,
         }
         contents = {"job.json": json.dumps(spec | {"secrets": bool(secrets)} | changes)}
         if secrets:
             contents["secrets"] = json.dumps(secrets)
         server("create_run", root, self.nonce, None, payload=b"{}")
-        (self.run / ".staging-1/work").mkdir(parents=True)
-        server("publish_attempt", self.run / ".staging-1", self.folder, contents)
+        staged = server("materialize", root, send(server, root, tree)[0], self.run)
+        server("publish_attempt", staged["folder"], self.folder, contents)
 
     def start(self, job="7", shard=0, restarts=0, nonce=None, confirm=()):
         argv = [self.server.hello["python"], "-I", "-S", self.folder / "agent.py", self.folder]

@@ -5,13 +5,14 @@ import hashlib
 import os
 from typing import Dict, List, Optional
 
-from .. import files
-from . import containers
+from .. import files, layout
+from . import containers, heartbeat
 from .attempt import Attempt
 from .log import Log
 from .runner import InterruptedJobError, Runner
 
 _FAILED = "failed"
+_LOST = "lost"
 
 
 class Image:
@@ -30,14 +31,14 @@ class Image:
             return self._build_once(variables)
         elif self._reference.startswith(("/", "~")):
             self._reference = files.locate(self._reference)
-            if not os.path.exists(files.native(self._reference)):
+            if not files.exists(self._reference):
                 raise InterruptedJobError("refused", "there is no image " + self._reference)
             if not os.path.isdir(files.native(self._reference)):
                 self.sha256 = self._hash(self._reference)
         return 0
 
     def enter(self, argv: List[str], variables: Dict[str, str]) -> List[str]:
-        scratch = "{}/scratch-{}".format(self._attempt.folder, self._attempt.shard)
+        scratch = layout.scratch(self._attempt.folder, self._attempt.shard)
         os.makedirs(files.native(scratch), exist_ok=True)
         places = containers.Places(self._attempt.work, variables["SLURMGATE_JOB_CACHE"], scratch)
         script = self._attempt.folder + "/script"
@@ -49,20 +50,34 @@ class Image:
     def _build_once(self, variables: Dict[str, str]) -> int:
         """The first shard to get here builds, and the others wait for its word."""
         folder, me = self._attempt.folder, str(self._attempt.shard)
+        heartbeat.prepare(folder + "/building")
         builder = files.mark(folder + "/builder", me)
         if builder == me:
             try:
-                return self._build(variables)
+                with heartbeat.beating(folder + "/building"):
+                    return self._build(variables)
             finally:
                 files.mark(folder + "/image", self.sha256 or _FAILED)
+        self._use_stored(self._await_build(builder))
+        return 0
+
+    def _await_build(self, builder: str) -> str:
+        """The digest of the image that another shard builds."""
+        folder = self._attempt.folder
         self._log.note("waiting for shard {} to build the image".format(builder))
-        while files.read_mark(folder + "/image") is None:
+        listener = heartbeat.Listener(folder + "/building", self._attempt.run_folder + "/clock")
+        built = files.read_mark(folder + "/image")
+        while built is None:
             self._runner.sleep(0.5)
-        built = files.read_mark(folder + "/image") or _FAILED
+            if listener.has_stopped():
+                files.mark(folder + "/image", _LOST)  # which spares later shards the wait
+            built = files.read_mark(folder + "/image")
+        if built == _LOST:
+            detail = "shard {} was building the image, and gave no sign of life for {:g}s"
+            raise InterruptedJobError("node_error", detail.format(builder, heartbeat.SILENCE))
         if built == _FAILED:
             raise InterruptedJobError("fail_fast")
-        self._use_stored(built)
-        return 0
+        return built
 
     def _build(self, variables: Dict[str, str]) -> int:
         files.private_folder(files.native(self._store))
@@ -96,7 +111,7 @@ class Image:
 
     def _use_stored(self, digest: str) -> None:
         self._reference = self._store + "/" + digest
-        if not os.path.lexists(files.native(self._reference)):
+        if not files.exists(self._reference):
             raise InterruptedJobError("refused", "no image {} is stored".format(digest))
         with contextlib.suppress(OSError):
             files.touch(self._reference)  # in use, as far as gc is concerned

@@ -13,7 +13,7 @@ import sys
 import time
 from typing import Any, Dict, List
 
-from .. import files, harvest, layout
+from .. import files, harvest, layout, pruning, trees
 from . import failures, images, reports
 from .attempt import NO_FOLDER, NOT_CHOSEN, NOT_WRITABLE, Attempt
 from .log import Log
@@ -40,6 +40,11 @@ def main(arguments: List[str]) -> int:
         with contextlib.suppress(OSError):
             print("slurmgate: cannot use the run folder: {!a}".format(error), file=sys.stderr)
         return NO_FOLDER if isinstance(error, (FileNotFoundError, ValueError)) else NOT_WRITABLE
+
+
+def _changed(how: str) -> InterruptedJobError:
+    detail = "the staged tree is no longer the commit's, as after a purge of the remote root: "
+    return InterruptedJobError("node_error", detail + how)
 
 
 class Supervisor:
@@ -72,6 +77,7 @@ class Supervisor:
         if self._spec["fail_fast"] and (status or failures.reported(self._attempt)):
             self._attempt.stop("fail_fast")
             self._attempt.discard_secrets()
+        self._clear_tree()
         return status
 
     def _interrupt(self, cause: str, detail: str) -> int:
@@ -87,6 +93,8 @@ class Supervisor:
             self._finish()
         if self._confirm and cause in _FOLLOWED_BY_A_CANCEL:
             self._runner.await_signal(_CANCEL_WAIT)  # or the scheduler would record a failure
+        elif cause == "node_error":
+            self._clear_tree()
         return _INTERRUPTED
 
     def _finish(self) -> None:
@@ -98,6 +106,18 @@ class Supervisor:
         if secrets and patterns and reports.mask(attempt.work, patterns, secrets):
             files.mark("{}/note-{}".format(attempt.folder, layout.masked(attempt.shard)), "yes")
 
+    def _clear_tree(self) -> None:
+        """Many shards then need only as much room as those that run at once.
+
+        It comes after the record, which a slow disk must not hold up. With one shard, or after a
+        cancel, the controller is about to do the same.
+        """
+        attempt, spec = self._attempt, self._spec
+        if spec["shards"] > 1 and not spec["keep_tree"]:
+            patterns = spec["artifacts"] + spec["junit"]
+            with contextlib.suppress(OSError):
+                pruning.prune_shard(attempt.folder, attempt.shard, spec["shards"], patterns)
+
     def _write_record(self, **fields: Any) -> None:
         self._attempt.record(dict(self._record, ended_at=time.time(), **fields))
 
@@ -107,8 +127,7 @@ class Supervisor:
         self._log.mask(self._secrets.values())
         if os.statvfs(files.native(attempt.folder)).f_flag & getattr(os, "ST_NOEXEC", 0):
             raise InterruptedJobError("node_error", "the remote root is mounted noexec")
-        if self._spec["shards"] > 1:
-            self._copy_tree()
+        self._prepare_tree()
         variables = self._variables()
         argv = self._spec["argv"]
         if self._spec["image"]:
@@ -123,12 +142,22 @@ class Supervisor:
             return self._sibling.run(self._spec["setup"] + argv, variables, attempt.work)
         return self._runner.run(self._spec["setup"] + argv, variables)
 
-    def _copy_tree(self) -> None:
-        source = self._attempt.folder + "/work"
-        if self._runner.run(["cp", "-RPp", "--", source, self._attempt.work], {}, quiet=True):
-            raise InterruptedJobError(
-                "node_error", "the shard's tree could not be copied; disk full?"
-            )
+    def _prepare_tree(self) -> None:
+        """Start only on the whole commit: with a file purged, a failing test could be left out."""
+        attempt, staged = self._attempt, self._attempt.folder + "/work"
+        entries = trees.kept_entries(attempt.folder)
+        if entries is None:
+            raise _changed("the list of its files is missing or damaged")
+        copy = ["cp", "-RPp", "--", staged, attempt.work]
+        if attempt.work != staged and self._runner.run(copy, {}, quiet=True):
+            difference = trees.difference(staged, entries, written_here=False)
+            if not difference:
+                detail = "the shard's tree could not be copied; disk full?"
+                raise InterruptedJobError("node_error", detail)
+        else:
+            difference = trees.difference(attempt.work, entries, attempt.work != staged)
+        if difference:
+            raise _changed(difference)
 
     def _variables(self) -> Dict[str, str]:
         cache = self._attempt.root + "/cache"

@@ -1,0 +1,80 @@
+"""The folders in which attempts are prepared, and when one may be cleared away.
+
+A draft is named `.staging-N-OWNER-...`, for the attempt that was next when it began and for the
+controller's request. It is of no more use once that attempt exists, or once its owner asks again
+because the agent died. Until then no other command touches it.
+"""
+
+import contextlib
+import errno
+import os
+import re
+from typing import List
+
+from . import files, layout
+
+_DRAFT = re.compile(r"\.staging-(?:(\d+)-)?")  # earlier releases gave it no number
+_DISCARDED = ".old-"
+
+
+def begin(run_folder: str, owner: str) -> str:
+    """A new, empty draft, in place of any that this owner began before."""
+    names = files.names(run_folder)
+    for name in names:
+        if owner and _DRAFT.match(name) and owner in name.split("-"):
+            discard(run_folder + "/" + name)
+    sweep(run_folder)
+    draft = "{}/.staging-{}-{}-".format(run_folder, _latest(names) + 1, owner)
+    draft = files.unique(draft)
+    os.mkdir(files.native(draft), 0o700)
+    return draft
+
+
+def take_over(draft: str) -> str:
+    """Rename a draft, so that an agent that was given up for dead can do nothing more to it.
+
+    It is found by the start of its name, since an earlier try may have renamed it already.
+    """
+    run_folder, start = os.path.split(draft)
+    mine = files.unique(draft + "-")
+    for name in files.names(run_folder):
+        if name == start or name.startswith(start + "-"):
+            _rename(run_folder + "/" + name, mine)
+    return mine
+
+
+def sweep(run_folder: str) -> None:
+    """Clear away the drafts of attempts that exist, and finish removals that were cut short."""
+    names = files.names(run_folder)
+    for name in names:
+        draft = _DRAFT.match(name)
+        if draft and int(draft.group(1) or 1) <= _latest(names):
+            discard(run_folder + "/" + name)
+    finish_discarding(run_folder)
+
+
+def discard(path: str) -> None:
+    """Rename first, so that whoever still uses it finds all of it or nothing."""
+    doomed = os.path.dirname(path) + "/" + files.unique(_DISCARDED)
+    try:
+        _rename(path, doomed)
+    except OSError as error:
+        if error.errno not in (errno.ENOSPC, errno.EDQUOT):
+            raise
+        doomed = path  # a full disk can refuse a new name, and nothing else would make room
+    files.remove(doomed)
+
+
+def finish_discarding(folder: str) -> None:
+    for name in files.names(folder):
+        if name.startswith(_DISCARDED):
+            files.remove(folder + "/" + name)
+
+
+def _rename(old: str, new: str) -> None:
+    with contextlib.suppress(FileNotFoundError):  # another command was first
+        os.rename(files.native(old), files.native(new))
+
+
+def _latest(names: List[str]) -> int:
+    return max(layout.attempt_numbers(names), default=0)

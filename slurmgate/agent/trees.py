@@ -1,0 +1,82 @@
+"""Compares a tree on the disk with the manifest that it was built from.
+
+Contents were hashed as they were written. What happens to a tree afterwards is a purge or a copy
+that was cut short, and names, kinds and sizes show those without reading a byte.
+"""
+
+import hashlib
+import os
+import stat
+from typing import Dict, List, Optional
+
+from . import files, manifest
+from .manifest import Entry
+
+_DIGEST = hashlib.sha256().digest_size
+_OF_THE_FILE_SYSTEM = (".nfs", ".snapshot")
+
+
+def keep_manifest(folder: str, data: bytes) -> None:
+    """An attempt has its own, since the source cache may be trimmed while the job is queued."""
+    files.create(folder + "/manifest", hashlib.sha256(data).digest() + data)
+
+
+def kept_entries(folder: str) -> Optional[List[Entry]]:
+    """What `keep_manifest` stored, or None if that is missing or damaged."""
+    path = folder + "/manifest"
+    try:
+        kept = files.read(path, files.status(path).st_size)
+    except FileNotFoundError:
+        return None
+    digest, data = kept[:_DIGEST], kept[_DIGEST:]
+    return manifest.decode(data)[1] if hashlib.sha256(data).digest() == digest else None
+
+
+def difference(top: str, entries: List[Entry], written_here: bool) -> Optional[str]:
+    """The first thing that is wrong with the tree, if any.
+
+    A machine knows the sizes of what it has just written, which saves NFS a call for each file.
+    """
+    folders: Dict[str, Dict[str, Entry]] = {"": {}}
+    for entry in entries:
+        path = entry.path.decode("utf-8", "surrogateescape")
+        parent, _, name = path.rpartition("/")
+        folders[parent][name] = entry
+        if manifest.is_folder(entry.mode):
+            folders[path] = {}
+    try:
+        for folder in sorted(folders):  # so that each is known to be a folder before it is listed
+            found = _difference_in(top, folder and folder + "/", folders[folder], written_here)
+            if found:
+                return found
+    except (FileNotFoundError, NotADirectoryError) as error:
+        return "{} is missing".format(files.error_path(error))
+    return None
+
+
+def _difference_in(
+    top: str, folder: str, expected: Dict[str, Entry], written_here: bool
+) -> Optional[str]:
+    names = set(files.names(top + "/" + folder))
+    for name, entry in expected.items():
+        if name not in names:
+            return "{}{} is missing".format(folder, name)
+        path = top + "/" + folder + name
+        status = os.lstat(files.native(path)) if written_here else files.status(path)
+        kind = stat.S_IFDIR if manifest.is_folder(entry.mode) else stat.S_IFMT(int(entry.mode, 8))
+        if stat.S_IFMT(status.st_mode) != kind:
+            return "{}{} is another kind of file".format(folder, name)
+        if kind == stat.S_IFDIR:
+            continue
+        # Not every file system gives a link the size of its target.
+        size = status.st_size if kind == stat.S_IFREG else _target_size(path)
+        if size != entry.size:
+            return "{}{} has {} bytes, not {}".format(folder, name, size, entry.size)
+    for name in sorted(names.difference(expected)):
+        if not name.startswith(_OF_THE_FILE_SYSTEM):
+            return "{}{} is not in the commit".format(folder, name)
+    return None
+
+
+def _target_size(link: str) -> int:
+    return len(os.fsencode(os.readlink(files.native(link))))
