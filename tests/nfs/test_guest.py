@@ -15,7 +15,8 @@ def new_path(disk):
 
 
 def test_a_client_keeps_a_stale_view_of_its_own():
-    path = new_path("lazy")
+    path = new_path("lazy") / "file"
+    path.parent.mkdir()
     assert not seen_by("n1", path).exists()
 
     path.touch()

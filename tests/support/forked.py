@@ -20,6 +20,7 @@ from slurmgate import cli
 from slurmgate.backends.slurm import ledger
 from slurmgate.workspace.link import Link
 from tests.support.labs import eventually
+from tests.support.outcomes import side_file
 from tests.support.runner import Command
 from tests.support.site import Site
 
@@ -174,7 +175,7 @@ class Witness:
     """
 
     def __init__(self, site, name="workload", code=0):
-        self._stem = stem = f"{site.root}.{name}"
+        self._stem = stem = str(side_file(site, name))
         self.script = (
             f"export WITNESS={stem}.pids; echo $SLURM_JOB_ID >> {stem}.starts; "
             f"echo $$ >> {stem}.pids; "
