@@ -2,6 +2,7 @@
 
 import contextlib
 import grp
+import json
 import os
 import pwd
 import re
@@ -9,7 +10,7 @@ import stat
 import time
 from typing import Any, Dict, List, Optional
 
-from . import cache, files, layout
+from . import cache, files, layout, runs, watching
 
 _LEFTOVER = r"\.(new|old|build)-[0-9a-f]{16}$"
 # Only names of these forms were made by slurmgate.
@@ -21,6 +22,7 @@ _STORED = (
     ("leftover", "runs", re.compile(_LEFTOVER)),
 )
 _PAGE = 5000
+_PAGE_BYTES = 1 << 20
 
 
 def inspect_root(root: str) -> Dict[str, Any]:
@@ -59,25 +61,54 @@ def _is_own_group(gid: int) -> bool:
 
 
 def list_runs(root: str, after: str) -> List[Dict[str, Any]]:
-    """A page of run keys in order, each with the time since anyone attended to it."""
-    runs: List[Dict[str, Any]] = []
+    """A page of runs in the order of their keys, each with the state of its last attempt."""
+    page: List[Dict[str, Any]] = []
+    room = _PAGE_BYTES
     for key in _names(root + "/runs"):
-        if key > after and not key.startswith(".") and len(runs) < _PAGE:
-            with contextlib.suppress(OSError):
-                folder = layout.run(root, key)
-                times = [
-                    files.fresh_status(folder + name).st_mtime for name in ("/lease", "/clock")
-                ]
-                runs.append({"key": key, "idle": time.time() - max(times)})
-    return runs
+        entry = _describe_run(root, key) if key > after and not key.startswith(".") else None
+        if entry:
+            size = len(json.dumps(entry))
+            if size > _PAGE_BYTES:  # the controller asks about this one on its own
+                entry, size = {"key": key, "idle": entry["idle"]}, len(key) + 50
+            if size > room:
+                break
+            page.append(entry)
+            room -= size
+    return page
 
 
-def remove_run(root: str, key: str) -> None:
-    """Rename first, so that nobody ever sees a run with half of its marks."""
+def _describe_run(root: str, key: str) -> Optional[Dict[str, Any]]:
+    """None if it is no run, or another gc has just removed it."""
+    folder = layout.run(root, key)
+    try:
+        times = [files.fresh_status(folder + name).st_mtime for name in ("/lease", "/clock")]
+    except OSError:
+        return None
+    entry: Dict[str, Any] = {"key": key, "idle": time.time() - max(times)}
+    with contextlib.suppress(OSError):  # the controller learns the cause when it asks on its own
+        run = runs.read_run(root, key)
+        if run and run["attempts"]:
+            entry["last"] = watching.watch(layout.attempt(folder, run["attempts"][-1]), "", 0, 0)
+        entry["run"] = run
+    return entry
+
+
+def remove_run(root: str, key: str, nonce: str) -> bool:
+    """Remove the run with this nonce, and never a later one of the same key.
+
+    It is renamed first, so that nobody ever sees a run with half of its marks. Returns False if
+    another gc was first.
+    """
     doomed = layout.run(root, files.unique(".old-"))
-    with contextlib.suppress(FileNotFoundError):
+    try:
+        run = runs.read_run(root, key)
+        if run is None or json.loads(run["record"])["nonce"] != nonce:
+            return False
         os.rename(files.native(layout.run(root, key)), files.native(doomed))
+    except FileNotFoundError:
+        return False
     files.remove(doomed)
+    return True
 
 
 def list_stored(root: str) -> List[Dict[str, Any]]:

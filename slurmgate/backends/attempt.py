@@ -20,6 +20,7 @@ class Attempt:
         self.queue_deadline = trio.current_time() + plan.queue_timeout
         self.snapshot = Snapshot()
         self.jobs: Sequence[Job] = ()
+        self.scheduler_error: str | None = None  # why the last query failed, if it did
         # News is whatever makes an earlier look at the scheduler stale.
         self.news, self.news_at = 1, trio.current_time()
         self._news_seen = 0
@@ -58,7 +59,7 @@ class Attempt:
 
     def see_jobs(self, jobs: Sequence[Job], news: int) -> None:
         """`news` is the count from before the scheduler was asked."""
-        self.jobs, self._news_seen = jobs, news
+        self.jobs, self._news_seen, self.scheduler_error = jobs, news, None
         self._announce()
 
     def _milestones(self, snapshot: Snapshot) -> object:

@@ -1,6 +1,7 @@
 """One controller's attendance on one attempt: follow it, end it, collect it and judge it."""
 
 import contextlib
+import itertools
 import math
 
 import trio
@@ -8,15 +9,19 @@ from attrs import evolve
 
 from slurmgate.backends.attempt import Attempt
 from slurmgate.backends.base import Backend, CannotStartError, UnansweredError
-from slurmgate.controller import verdict, watching
+from slurmgate.controller import pace, verdict, watching
 from slurmgate.controller.gathering import Gathering
 from slurmgate.evidence.folder import OutputFolder
+from slurmgate.model.errors import InfrastructureError
 from slurmgate.model.events import Notice, Phase
 from slurmgate.model.observations import Cause, Stage, Stop
 from slurmgate.model.tasks import open_tasks
+from slurmgate.model.units import duration_text
 from slurmgate.workspace.link import RemoteError
 
 _LAST_LOOK = 20.0
+_ACCOUNTING_WAIT = 30.0
+_CANCEL_WAIT = 35.0  # for jobs that can no longer start the workload
 _STOPS_BY_THE_WORKLOAD = (Cause.FAIL_FAST, Cause.HOST_FAILED)
 
 
@@ -54,8 +59,17 @@ class Attendance:
             stop: Stop | None = None if self.ended else snapshot.stop or Stop(Cause.OVER)
         else:
             stop = self._why_stopped
-        if stop:
+        if not stop:
+            return
+        with trio.move_on_after(math.inf if snapshot.winner else _CANCEL_WAIT):
             await self.halt(stop)
+            return
+        why = attempt.scheduler_error or "it gave no answer in time"
+        raise InfrastructureError(
+            f"The workload did not start, and the scheduler could not confirm that no job is "
+            f"queued: {why}. Such a job would run nothing. When the scheduler is back, run "
+            "`slurmgate finalize --cancel-if-active`."
+        )
 
     async def halt(self, stop: Stop, whole_run: bool = False) -> None:
         """Mark the attempt stopped, cancel its jobs, and see them end."""
@@ -99,6 +113,8 @@ class Attendance:
         with trio.move_on_after(attempt.plan.limits.disk_wait if self.ended else 0):
             while verdict.records_are_due(attempt.snapshot, attempt.jobs):
                 attempt.see_folder(await attempt.folder.watch(attempt.snapshot.version, 0.25, 5))
+        with trio.move_on_after(_ACCOUNTING_WAIT if self.ended else 0):
+            await self._wait_for_accounting()
         async with open_tasks() as tasks:
             if self.ended:
                 tasks.start_soon(self._record_end)
@@ -185,10 +201,23 @@ class Attendance:
             self.attempt.notify(Notice(f"{error} Cancelling all the same.", warning=True))
         done.set()
 
+    async def _wait_for_accounting(self) -> None:
+        attempt = self.attempt
+        for failures in itertools.count(1):
+            if self.judge().final:
+                return
+            if failures == 1:
+                wait = duration_text(_ACCOUNTING_WAIT)
+                attempt.notify(Notice(f"Waiting up to {wait} for the job's state in accounting."))
+            await trio.sleep(min(pace.retry_interval(failures), 5))
+            await self.look(since=attempt.news_at)
+
     async def _record_end(self) -> None:
         """Keep what a later controller needs in order to reach the same verdict."""
         attempt = self.attempt
-        known = [job for job in attempt.jobs if job.stage is not Stage.FORGOTTEN]
+        known = [
+            job for job in attempt.jobs if job.stage not in (Stage.FORGOTTEN, Stage.UNACCOUNTED)
+        ]
         with contextlib.suppress(RemoteError):
             if not self._all_exited():
                 await attempt.folder.stop(attempt.snapshot.stop or Stop(Cause.OVER))
@@ -200,6 +229,9 @@ class Attendance:
         return sum(record.cause == "exited" for record in records) >= self.attempt.plan.shards
 
     def _queue_timeout(self) -> Stop:
+        if error := self.attempt.scheduler_error:
+            detail = f"The scheduler was not answering when the queue timeout passed: {error}."
+            return Stop(Cause.CANNOT_START, detail)
         for job in self.attempt.jobs:
             if job.stage is Stage.WAITING:
                 return verdict.queue_timeout(job.partition, job.reason, job.explanation)

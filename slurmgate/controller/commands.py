@@ -20,8 +20,9 @@ from slurmgate.controller.launching import Launcher
 from slurmgate.controller.lifecycle import Lifecycle
 from slurmgate.controller.records import LocalRecord, Origin, Records
 from slurmgate.controller.session import Session
+from slurmgate.evidence.folder import OutputFolder
 from slurmgate.model.clusters import Cluster
-from slurmgate.model.errors import RefusedError
+from slurmgate.model.errors import InputError, RefusedError
 from slurmgate.model.events import Notice, Notify
 from slurmgate.model.request import Invocation, PathLike, Request
 from slurmgate.model.result import Outcome, Result
@@ -104,13 +105,22 @@ class Commands:
         signing_key: str | bytes | None,
         on_event: Notify,
     ) -> Result:
-        session, lifecycle = self._rejoin(key, output, signing_key, on_event)
+        unusable = None
+        try:
+            session, lifecycle = self._rejoin(key, output, signing_key, on_event)
+        except InputError as error:
+            if not cancel:
+                raise
+            # A bad output folder or signing key must not keep the job alive.
+            unusable = error
+            session, lifecycle = self._rejoin(key, output, None, on_event, OutputFolder.scratch())
         async with session.open():
             session.announce()
             if session.record.state == records.KEY_IN_USE:
-                session.disown()
-            else:
-                await rejoining.finalize(lifecycle, session, cancel, budget)
+                raise session.disowned()
+            await rejoining.finalize(lifecycle, session, cancel, budget)
+        if unusable:
+            raise InputError(f"The run has ended, but no evidence was stored. {unusable}")
         return session.journal.result
 
     async def _launch(
@@ -126,7 +136,9 @@ class Commands:
         signature = signing_key.vouch_for(plan.digest) if signing_key else None
         launcher = Launcher(lifecycle, prepared, self._trees, signature, detach)
         if earlier and _holds_a_run(session):
-            if session.folder.sealed or earlier.request_sha256 != plan.digest:
+            if earlier.request_sha256 != plan.digest or (
+                session.folder.sealed and not await launcher.has_retry_left(earlier)
+            ):
                 # That evidence must stand, so this can only be a second look at its run.
                 session.announce()
                 await rejoining.resume(lifecycle, session, plan.controller_timeout, plan.digest)
@@ -162,14 +174,21 @@ class Commands:
         return Session(journal, self.records, record, signing_key)
 
     def _rejoin(
-        self, key: str, output: PathLike | None, signing_key: str | bytes | None, on_event: Notify
+        self,
+        key: str,
+        output: PathLike | None,
+        signing_key: str | bytes | None,
+        on_event: Notify,
+        folder: OutputFolder | None = None,
     ) -> tuple[Session, Lifecycle]:
         cluster, record = self.recall(key, output)
         backend = self.backend(cluster)
-        record = record or self._new_record(key, cluster, self._origin("."), output, None)
+        elsewhere = record and output is not None and record.output != os.path.abspath(output)
+        if record is None or (elsewhere and record.state == records.KEY_IN_USE):
+            record = self._new_record(key, cluster, self._origin("."), output, None)
         path = Path(record.output if output is None else os.path.abspath(output))
         journal = Journal(key, cluster.backend, path, on_event)
-        session = Session(journal, self.records, record, _signing_key(signing_key))
+        session = Session(journal, self.records, record, _signing_key(signing_key), folder)
         return session, Lifecycle(key, backend, journal)
 
     def _new_record(

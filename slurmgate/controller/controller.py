@@ -183,10 +183,13 @@ class Controller:
         seconds = checked("older_than", older_than, parse_duration)
         backend = self._commands.backend(self._commands.cluster)
         removals = await housekeeping.collect_garbage(backend, seconds, dry_run)
+        records, cluster = self._commands.records, self._commands.cluster
+        removed = {removal.name for removal in removals if removal.kind == "run"}
+        unused = records.unused_evidence(cluster, removed, seconds)
+        removals += housekeeping.remove_evidence(unused, dry_run)
         if not dry_run:
-            removed = {removal.name for removal in removals if removal.kind == "run"}
-            self._commands.records.end(removed, self._commands.cluster)
-            self._commands.records.forget_ended(max(seconds, 86400))
+            records.end(removed, cluster)
+            records.forget_ended(max(seconds, 86400))
         return removals
 
     async def preflight(self, request: Request | None = None) -> Sequence[Check]:

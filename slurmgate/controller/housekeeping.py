@@ -1,14 +1,19 @@
 """gc: removes what slurmgate made and nothing needs any longer."""
 
+import contextlib
+import shutil
 import time
 from collections.abc import Sequence
+from pathlib import Path
 
 from attrs import frozen
 
 from slurmgate.agent import cache
 from slurmgate.backends.base import Backend
 from slurmgate.controller.inspection import listed_runs, standing_workspace
+from slurmgate.evidence.folder import OutputFolder
 from slurmgate.model.errors import InfrastructureError
+from slurmgate.model.observations import Snapshot
 from slurmgate.model.result import Removal
 from slurmgate.model.text import printable
 from slurmgate.workspace.folders import RunFolder, Workspace
@@ -38,28 +43,50 @@ async def collect_garbage(backend: Backend, older_than: float, dry_run: bool) ->
     unfinished = []
     for entry in listed:
         try:
-            run = await workspace.find(entry.key)
+            run, last = (
+                (entry.run, entry.last_attempt) if entry.run else await _read(workspace, entry.key)
+            )
         except InfrastructureError:
-            continue  # not a run of ours, or one of a later release
+            continue  # not a run of ours, one of a later release, or one that another gc has taken
         if run is None:
             continue
-        if entry.key in live or not await _is_finished(run, entry.idle):
+        if entry.key in live or not _is_finished(run, last, entry.idle):
             unfinished.append(run)
-        elif entry.idle >= older_than:
+        elif entry.idle >= older_than and (dry_run or await _remove(run)):
             removals.append(Removal("run", entry.key))
-            if not dry_run:
-                await workspace.agent.do("remove_run", workspace.root, entry.key, timeout=3600)
     return removals + await _remove_stored(workspace, unfinished, older_than, dry_run)
 
 
-async def _is_finished(run: RunFolder, idle: float) -> bool:
+def remove_evidence(folders: Sequence[Path], dry_run: bool) -> list[Removal]:
+    """Remove output folders on this machine, unless a controller is writing to them."""
+    removals = []
+    for path in folders:
+        with contextlib.suppress(OSError), contextlib.closing(OutputFolder(path)) as folder:
+            if folder.try_lock() and not path.is_symlink():
+                if not dry_run:
+                    shutil.rmtree(path)
+                removals.append(Removal("evidence", printable(path.name)))
+    return removals
+
+
+async def _read(workspace: Workspace, key: str) -> tuple[RunFolder | None, Snapshot | None]:
+    run = await workspace.find(key)
+    return run, await run.attempt(run.attempts[-1]).watch() if run and run.attempts else None
+
+
+async def _remove(run: RunFolder) -> bool:
+    arguments = (run.workspace.root, run.key, run.record.nonce)
+    return await run.workspace.agent.ask(bool, "remove_run", *arguments, timeout=3600)
+
+
+def _is_finished(run: RunFolder, last: Snapshot | None, idle: float) -> bool:
     """A closed run is kept until its deadline: it is what turns a late controller or job away."""
     plan, age = run.record.plan, time.time() - run.record.created_at
     if plan is None:
         return age > _DAY
     if age > plan.controller_timeout and idle > (plan.lease or 0):
         return True
-    if not run.attempts or (last := await run.attempt(run.attempts[-1]).watch()).winner is None:
+    if last is None or last.winner is None:
         return False
     # Its job may be another back end's, or another cluster's that shares this disk.
     ended = len(last.exits) >= plan.shards or last.ended_jobs

@@ -4,7 +4,7 @@ import contextlib
 from collections.abc import AsyncIterator
 
 import trio
-from attrs import evolve, frozen
+from attrs import evolve
 
 from slurmgate.backends.attempt import Attempt
 from slurmgate.backends.base import Backend
@@ -15,20 +15,16 @@ from slurmgate.controller.journal import summarise_jobs
 from slurmgate.evidence.folder import OutputFolder
 from slurmgate.model.errors import InfrastructureError, InputError, OtherBackendError
 from slurmgate.model.events import Notify, ignore
-from slurmgate.model.observations import Stage
-from slurmgate.model.result import Status
+from slurmgate.model.observations import Snapshot, Stage
+from slurmgate.model.plan import Plan
+from slurmgate.model.result import Outcome, Status
 from slurmgate.model.tasks import open_tasks
+from slurmgate.model.text import printable
 from slurmgate.workspace.folders import RunFolder, Workspace
+from slurmgate.workspace.listing import VERDICT_NOTE, ListedRun, list_runs
 from slurmgate.workspace.logs import LogReader
 
 _PATIENCE = 90.0
-_MAX_RUNS = 100_000
-
-
-@frozen
-class Listed:
-    key: str
-    idle: float  # since a controller or a job last attended to it
 
 
 @contextlib.asynccontextmanager
@@ -44,32 +40,18 @@ async def find_run(backend: Backend, key: str) -> RunFolder | None:
     return await (await backend.open(place)).find_for(backend.name, key) if place else None
 
 
-async def listed_runs(workspace: Workspace) -> list[Listed]:
-    runs: list[Listed] = []
-    page: list[Listed]
-    while page := await workspace.agent.ask(
-        list[Listed], "list_runs", workspace.root, runs[-1].key if runs else ""
-    ):
-        runs += page
-        if len(runs) > _MAX_RUNS:
-            raise InfrastructureError(f"There are over {_MAX_RUNS} runs in {workspace.root}.")
-    return [run for run in runs if is_run_key(run.key)]
+async def listed_runs(workspace: Workspace) -> list[ListedRun]:
+    return [run for run in await list_runs(workspace) if is_run_key(run.key)]
 
 
-async def status(backend: Backend, key: str, since: float) -> Status:
+async def status(backend: Backend, key: str, since: float, read_reports: bool = True) -> Status:
     run = await find_run(backend, key)
     if run is None and not backend.keeps_workspace and key in await backend.live_keys():
         return Status(run_key=key, state="queued", reason="Its machine is not ready yet.")
     if run is None:
         return Status(run_key=key, state="absent", reason="The cluster has no such run.")
     plan = run.record.plan
-    known = Status(
-        run_key=key,
-        state="staging",
-        created_at=run.record.created_at,
-        suite=plan.suite if plan else None,
-        source=plan.source if plan else None,
-    )
+    known = _describe(run)
     if plan is None or not run.attempts:
         stopped = verdict.stopped(run.stopped)
         return (
@@ -81,7 +63,10 @@ async def status(backend: Backend, key: str, since: float) -> Status:
         attempt = Attempt(plan, run.attempt(run.attempts[-1]), ignore)
         attendance = Attendance(attempt, backend, scratch)
         await attendance.look_for_end(since)
-        known = evolve(known, jobs=summarise_jobs(attempt))
+        number = attempt.folder.number
+        known = evolve(known, jobs=summarise_jobs(attempt.snapshot, attempt.jobs, number))
+        if attendance.ended and not read_reports:
+            return _ended_without_reports(known, plan, attempt.snapshot, attendance.judge())
         if attendance.ended:
             await attendance.gathering.collect_reports()
             judged = attendance.judge()
@@ -92,29 +77,70 @@ async def status(backend: Backend, key: str, since: float) -> Status:
     return evolve(known, state="queued", reason=next(waiting, ""))
 
 
+def _describe(run: RunFolder) -> Status:
+    plan = run.record.plan
+    return Status(
+        run_key=run.key,
+        state="staging",
+        created_at=run.record.created_at,
+        suite=plan.suite if plan else None,
+        source=plan.source if plan else None,
+    )
+
+
+def _ended_without_reports(
+    known: Status, plan: Plan, snapshot: Snapshot, judged: verdict.Verdict
+) -> Status:
+    """The verdict that a controller noted, or else what can be said without reading a report."""
+    outcome, _, reason = snapshot.notes.get(VERDICT_NOTE, "").partition(" ")
+    if outcome in tuple(Outcome):
+        return evolve(known, state="ended", outcome=Outcome(outcome), reason=printable(reason))
+    if plan.reports.junit and any(record.code == 0 for record in snapshot.exits.values()):
+        reason = "Its outcome depends on its test reports, which `slurmgate status` reads."
+        return evolve(known, state="ended", reason=reason)
+    return evolve(known, state="ended", outcome=judged.outcome, reason=judged.reason)
+
+
+def _status_from_listing(listed: ListedRun, backend: str) -> Status | None:
+    """The status of a run whose folder holds the scheduler's last word. None for any other."""
+    run, snapshot = listed.run, listed.last_attempt
+    if not (run and snapshot and (plan := run.record.plan) and plan.backend == backend):
+        return None
+    jobs = snapshot.ended_jobs
+    if sum(job.token == snapshot.winner for job in jobs) < plan.shards:
+        return None
+    known = evolve(_describe(run), jobs=summarise_jobs(snapshot, jobs, run.attempts[-1]))
+    return _ended_without_reports(known, plan, snapshot, verdict.judge(plan, snapshot, jobs, {}))
+
+
 async def list_all(backend: Backend) -> list[Status]:
+    """Every run's status. No report is read, since there may be thousands of runs."""
     since, slots = trio.current_time(), trio.CapacityLimiter(16)
     statuses: list[Status] = []
 
-    async def add(key: str) -> None:
+    async def ask_about(key: str) -> None:
         async with slots:
             try:
                 async with answered_soon():
-                    statuses.append(await status(backend, key, since))
+                    found = await status(backend, key, since, not backend.keeps_workspace)
+                statuses.append(found)
             except OtherBackendError:
                 pass
             except InfrastructureError as error:  # one damaged run must not hide the others
                 statuses.append(Status(run_key=key, state="unreadable", reason=str(error)))
 
     async with answered_soon():
-        keys = await backend.live_keys()  # so that a silent scheduler fails once, and here
-        if backend.keeps_workspace:
-            keys = frozenset(
-                run.key for run in await listed_runs(await standing_workspace(backend))
-            )
+        live = await backend.live_keys()  # so that a silent scheduler fails once, and here
+    if backend.keeps_workspace:
+        listed = await listed_runs(await standing_workspace(backend))
+    else:
+        listed = [ListedRun(key, 0) for key in live]
     async with open_tasks() as tasks:
-        for key in keys:
-            tasks.start_soon(add, key)
+        for each in listed:
+            if each.key not in live and (ended := _status_from_listing(each, backend.name)):
+                statuses.append(ended)
+            else:
+                tasks.start_soon(ask_about, each.key)
     return sorted(statuses, key=lambda each: (each.created_at or 0, each.run_key))
 
 

@@ -10,13 +10,13 @@ import trio
 from attrs import evolve
 
 from slurmgate.agent.job.masking import Masker
-from slurmgate.backends.attempt import Attempt
 from slurmgate.controller.attendance import Attendance
 from slurmgate.controller.verdict import Verdict
 from slurmgate.evidence import attestation, junit, summary
 from slurmgate.evidence.folder import SUMMARY, OutputFolder
 from slurmgate.model.errors import InfrastructureError
 from slurmgate.model.events import Event, Finished, Notify, Phase
+from slurmgate.model.observations import Job, Snapshot
 from slurmgate.model.plan import Plan
 from slurmgate.model.result import (
     ControllerCommit,
@@ -102,7 +102,7 @@ class Journal:
             reason=self._masked(verdict.reason),
             exit_code=verdict.exit_code,
             shards=verdict.shards,
-            complete=complete,
+            complete=complete and verdict.final,
         )
 
     def conclude_attempt(self, attendance: Attendance) -> None:
@@ -110,7 +110,10 @@ class Journal:
         records = attempt.snapshot.exits.values()
         tests = junit.merge(list(gathering.tests.values()))
         self.update(
-            jobs=(*self._earlier_jobs, *summarise_jobs(attempt)),
+            jobs=(
+                *self._earlier_jobs,
+                *summarise_jobs(attempt.snapshot, attempt.jobs, attempt.folder.number),
+            ),
             tests=tests.tests,
             failures=tuple(
                 evolve(f, name=self._masked(f.name), message=self._masked(f.message))
@@ -178,10 +181,7 @@ class Journal:
         return masker.feed(text.encode(errors="surrogatepass"), last=True).decode(errors="replace")
 
 
-def summarise_jobs(attempt: Attempt) -> tuple[JobSummary, ...]:
+def summarise_jobs(snapshot: Snapshot, jobs: Iterable[Job], attempt: int) -> tuple[JobSummary, ...]:
     """The job that ran comes last."""
-    winner = attempt.snapshot.winner
-    jobs = sorted(attempt.jobs, key=lambda job: (job.token == winner, job.submission, job.shard))
-    return tuple(
-        JobSummary(j.id, j.partition, j.state, j.nodes, attempt.folder.number) for j in jobs
-    )
+    ordered = sorted(jobs, key=lambda j: (j.token == snapshot.winner, j.submission, j.shard))
+    return tuple(JobSummary(j.id, j.partition, j.state, j.nodes, attempt) for j in ordered)

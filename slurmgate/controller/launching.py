@@ -15,7 +15,7 @@ from slurmgate.controller.lifecycle import Lifecycle
 from slurmgate.model.errors import InfrastructureError, KeyInUseError
 from slurmgate.model.events import Event, Notice, Phase, Waiting
 from slurmgate.model.observations import Cause, Stop
-from slurmgate.model.result import Outcome
+from slurmgate.model.result import Result
 from slurmgate.model.tasks import open_tasks
 from slurmgate.workspace import jobfiles, staging
 from slurmgate.workspace.folders import AttemptFolder, RunFolder, Workspace, new_record
@@ -38,6 +38,13 @@ class Launcher:
 
     def owns(self, run: RunFolder) -> bool:
         return run.record.digest == self._plan.digest
+
+    async def has_retry_left(self, sealed: Result) -> bool:
+        """Whether the sealed result is that of a `resume` or `finalize`, which cannot retry."""
+        if not verdict.allows_retry(self._plan, len(sealed.earlier_attempts) + 1, sealed.outcome):
+            return False
+        run = await self._lifecycle.find()
+        return run is not None and self.owns(run) and not run.stopped
 
     async def launch(self) -> None:
         lifecycle, number = self._lifecycle, 1
@@ -133,8 +140,8 @@ class Launcher:
         attempt, lifecycle = attendance.attempt, self._lifecycle
         if run.stopped or attempt.detaching or lifecycle.troubles:
             return False
-        lost = lifecycle.journal.result.outcome is Outcome.INFRASTRUCTURE
-        return lost and attempt.folder.number <= self._plan.retries
+        outcome = lifecycle.journal.result.outcome
+        return verdict.allows_retry(self._plan, attempt.folder.number, outcome)
 
     async def _prepare_retry(self, attendance: Attendance, number: int) -> None:
         reason, most = self._lifecycle.journal.result.reason, self._plan.retries + 1

@@ -28,6 +28,7 @@ from slurmgate.model.plan import Plan
 from slurmgate.model.result import Outcome
 from slurmgate.model.tasks import open_tasks
 from slurmgate.workspace.folders import RunFolder, Workspace
+from slurmgate.workspace.listing import VERDICT_NOTE
 
 CANCEL_GRACE = 6.2  # GitHub follows SIGINT with SIGTERM after 7.5 s
 
@@ -170,14 +171,22 @@ class Lifecycle:
         """Only evidence that is safely stored lets the tree go."""
         attendance = self.attendance
         if attendance and attendance.ended and self.backend.keeps_workspace:
-            safe = attendance.gathering.finished and not self.journal.output.is_scratch
+            attempt, result = attendance.attempt, self.journal.result
+            safe = result.complete and not self.journal.output.is_scratch
+            may_retry = not attempt.folder.run.stopped and verdict.allows_retry(
+                attempt.plan, attempt.folder.number, result.outcome
+            )
             with (
                 trio.move_on_at(deadline or trio.current_time() + _TIDY_TIMEOUT),
                 contextlib.suppress(SlurmgateError),
             ):
-                await attendance.tidy(keep_tree=attendance.attempt.plan.keep_tree or not safe)
-                if safe and last:
-                    await attendance.attempt.folder.run.mark_collected()
+                await attendance.tidy(keep_tree=attempt.plan.keep_tree or not safe)
+                if safe:
+                    await attempt.folder.note(
+                        VERDICT_NOTE, str(Stop(result.outcome, result.reason))
+                    )
+                if safe and last and not may_retry:
+                    await attempt.folder.run.mark_collected()
 
     async def set_aside(self) -> None:
         """Make room in the evidence for the next attempt."""

@@ -144,6 +144,25 @@ class Records:
             if _address(record.cluster) == address:
                 self.save(attrs.evolve(record, state=ENDED))
 
+    def unused_evidence(
+        self, cluster: Cluster, removed_keys: Collection[str], older_than: float
+    ) -> list[Path]:
+        """Old default output folders, but for those of active runs and of other clusters."""
+        address = _address(cluster)
+        kept = {
+            record.output
+            for record in self._read("*.json")
+            if _address(record.cluster) != address
+            or (record.state == ACTIVE and record.run_key not in removed_keys)
+        }
+        unused = []
+        for path in sorted((self.folder / "evidence").glob("*-" + "[0-9a-f]" * 6)):
+            with contextlib.suppress(OSError):
+                idle = time.time() - max(each.lstat().st_mtime for each in (path, *path.iterdir()))
+                if os.path.abspath(path) not in kept and idle >= older_than:
+                    unused.append(path)
+        return unused
+
     def forget_ended(self, older_than: float) -> None:
         for record in self._read("*.json"):
             if record.state != ACTIVE and time.time() - record.started_at > older_than:

@@ -75,7 +75,7 @@ async def resume(
 async def finalize(lifecycle: Lifecycle, session: Session, cancel: bool, budget: float) -> None:
     """Raises InfrastructureError unless all that was asked for is done and confirmed."""
     began = asked = trio.current_time()
-    run, unconfirmed = None, True
+    run, unconfirmed, foreign = None, True, False
     strangers: Sequence[str] = ()
     with lifecycle.step(
         began + 0.6 * budget, "that the run has ended" if cancel else "how the run stands"
@@ -84,14 +84,15 @@ async def finalize(lifecycle: Lifecycle, session: Session, cancel: bool, budget:
         try:
             run = await _find(lifecycle, cancel)
             if run and session.launched_other_than(run.record):
-                session.disown()
-                return
-            if cancel:
+                foreign = True
+            elif cancel:
                 run = await _cancel(lifecycle, run)
         except WorkspaceGoneError:
             run = None  # as if it had gone a moment earlier, before it was found
         strangers = await lifecycle.backend.strangers(lifecycle.key)
         unconfirmed = False
+    if foreign:
+        raise session.disowned()
     with trio.move_on_at(
         min(began + 0.65 * budget, trio.current_time() + _OTHER_CONTROLLER * cancel)
     ):

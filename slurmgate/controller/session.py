@@ -32,11 +32,12 @@ class Session:
         store: Records,
         record: LocalRecord,
         signing_key: "SigningKey | None",
+        folder: OutputFolder | None = None,
     ) -> None:
         self.journal, self.record = journal, record
         self._store, self._signing_key = store, signing_key
         assert journal.result.output
-        self.folder = OutputFolder.open(journal.result.output, record.run_key)
+        self.folder = folder or OutputFolder.open(journal.result.output, record.run_key)
         self.earlier = self.folder.earlier()
         self._scratch: OutputFolder | None = None
         self._launched = False
@@ -74,15 +75,15 @@ class Session:
         mine, theirs = self.record.digest, stored.digest
         return same_output and None not in (mine, theirs) and mine != theirs
 
-    def disown(self) -> None:
+    def disowned(self) -> KeyInUseError:
         """The key is another request's, whose run is not this one's to cancel or collect."""
         self.record = evolve(self.record, state=records.KEY_IN_USE)
         self._update_record()
-        reason = (
-            f"The key {self.record.run_key} is in use for another request than the last one from "
-            "here, so nothing was cancelled. For the run that has the key, pass its --output."
+        return KeyInUseError(
+            f"Run key {self.record.run_key} belongs to a different request, so nothing was "
+            "cancelled. To act on the run that has the key, repeat this command with a new folder "
+            "as --output."
         )
-        self.journal.conclude(Verdict(Outcome.REFUSED, reason))
 
     def mark_ended(self) -> None:
         """For a run that can never be completed."""
@@ -153,7 +154,8 @@ class Session:
         )
         if self.record.state == records.ACTIVE and (result.complete or never_submitted):
             self.record = evolve(self.record, state=records.ENDED)
-        if result.complete and self.journal.writes_to(self.folder) and self.folder.sealed:
+        stored = self.journal.writes_to(self.folder) and not self.folder.is_scratch
+        if result.complete and stored and self.folder.sealed:
             self.record = evolve(self.record, seal=self.folder.files.digest(ATTESTATION))
         if self._launched or result.complete:
             self._update_record()

@@ -21,6 +21,7 @@ class Verdict:
     reason: str
     exit_code: int | None = None
     shards: tuple[Part, ...] = ()
+    final: bool = True  # False if a later look may still find the outcome
 
 
 # Which shard speaks for the run. A failed test comes before infrastructure, so none is retried.
@@ -41,7 +42,7 @@ _STOPS = {
     Cause.ERROR: (Outcome.INFRASTRUCTURE, ""),
 }
 # Ends that nobody imposed on the job, so it had the time to write an exit record.
-_OWN_ENDS = (Stage.COMPLETED, Stage.FAILED, Stage.FORGOTTEN)
+_OWN_ENDS = (Stage.COMPLETED, Stage.FAILED, Stage.FORGOTTEN, Stage.UNACCOUNTED)
 _FORGOTTEN = (
     " The scheduler had forgotten the job, so its final state is unconfirmed and the exit record "
     "stands."
@@ -117,6 +118,10 @@ def stopped(stop: Stop | None) -> Verdict | None:
     return _stopped_by(Cause(stop.cause), stop.detail)
 
 
+def allows_retry(plan: Plan, attempt: int, outcome: Outcome) -> bool:
+    return outcome is Outcome.INFRASTRUCTURE and attempt <= plan.retries
+
+
 def queue_timeout(partition: str | None, reason: str, explanation: str) -> Stop:
     """With the last reason that was given for the wait."""
     return Stop(Cause.QUEUE_TIMEOUT, f"It was {wait_text(partition, reason, explanation)}.")
@@ -175,7 +180,7 @@ def _gravest(verdicts: Sequence[Verdict]) -> Verdict:
         reason = f"Shard {first.number}: {first.reason}"
         if alike:
             reason += f" Likewise shard {', '.join(str(part.number) for part in alike[:10])}."
-    return Verdict(outcome, reason, first.exit_code, parts)
+    return Verdict(outcome, reason, first.exit_code, parts, all(v.final for v in verdicts))
 
 
 def _judge_shard(plan: Plan, shard: _Shard, stop: Stop | None) -> Verdict:
@@ -204,10 +209,27 @@ def _judge_shard(plan: Plan, shard: _Shard, stop: Stop | None) -> Verdict:
     if shard.passed:
         caveat = _FORGOTTEN if stage is Stage.FORGOTTEN else ""
         return Verdict(Outcome.PASSED, f"The workload exited 0.{caveat}", 0)
+    if job and stage is Stage.UNACCOUNTED:
+        return (_interruption(shard, stop) if code is None else None) or _unaccounted(job, code)
+    if job and stage is Stage.FORGOTTEN and shard.began and (job.vanished or record is None):
+        lost = _infrastructure(
+            f"Job {job.id} left the queue before its workload's end was "
+            "confirmed. The scheduler may have lost its state, or the node may have failed.",
+            code,
+        )
+        return _interruption(shard, stop) or lost
     if job and code is not None and stage in _OWN_ENDS:
         reason = f"The workload exited {code}, but job {job.id} is {job.state}."
         return Verdict(Outcome.UNKNOWN, reason, code)
     return _missing_record(shard) or _interruption(shard, stop) or _unexplained(shard)
+
+
+def _unaccounted(job: Job, code: int | None) -> Verdict:
+    reason = (
+        f"Job {job.id} has left the queue, and its final state could not be learnt: {job.reason}. "
+        "Run `slurmgate resume` when accounting is back."
+    )
+    return Verdict(Outcome.UNKNOWN, printable(reason), code, final=False)
 
 
 def _missing_record(shard: _Shard) -> Verdict | None:

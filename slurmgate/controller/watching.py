@@ -37,6 +37,7 @@ async def watch_jobs(attempt: Attempt, backend: Backend) -> None:
         except UnansweredError as error:
             if not failures:
                 attempt.notify(Notice(f"{error}. Asking again.", warning=True))
+            attempt.scheduler_error = str(error)
             failures += 1
         asked_at = trio.current_time()
 

@@ -21,6 +21,7 @@ class Stage(StrEnum):
     LOST = "lost"  # a failed node, preemption, eviction
     EXPIRED = "expired"  # the scheduler's own deadline passed
     FORGOTTEN = "forgotten"  # the scheduler answered, and no longer knows it
+    UNACCOUNTED = "unaccounted"  # it has left the queue, and accounting cannot say how just now
 
     @property
     def ended(self) -> bool:
@@ -71,6 +72,7 @@ class Job:
     explanation: str = ""
     restarts: int = 0
     submission: int = 0
+    vanished: bool = False  # it was running at one look, and gone from the queue at the next
 
     def never_began(self, likely_cause: str = "") -> Stop:
         """For a job that ended without taking the claim."""

@@ -41,11 +41,13 @@ def test_another_request_with_the_key_can_neither_run_nor_cancel(site):
 
     for output in (site.folder / "other", site.output):
         assert "in use" in site.run(intruder.script, output=output, expect=3).stderr
-        site.finalize("--cancel-if-active", output=output)
+        site.finalize("--cancel-if-active", output=output, expect=3)
     # This one is killed before it can learn that the key is not its own.
     unaware = {"output": site.folder / "unaware", "home": "unaware-home"}
     site.start(intruder.script, pause=Pause("before", "locate"), **unaware).wait_for_pause().kill()
-    assert "nothing was cancelled" in site.finalize("--cancel-if-active", **unaware).stderr
+    assert (
+        "nothing was cancelled" in site.finalize("--cancel-if-active", **unaware, expect=3).stderr
+    )
 
     workload.release()
     first.wait(0)

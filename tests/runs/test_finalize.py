@@ -92,3 +92,34 @@ def test_a_folder_that_cannot_be_read_does_not_keep_its_job_alive(site, lab, dam
 
     assert "run.json" in done.text
     assert not site.live_jobs()
+
+
+def test_after_a_refused_run_it_says_how_to_cancel_the_one_that_has_the_key(site):
+    site.run("sleep 600", "--detach")
+    site.run("echo another", expect=3)
+
+    refused = site.cli("finalize", "--run-key", site.key, "--cancel-if-active", expect=3)
+    assert "nothing was cancelled" in refused.stderr
+    assert "--output" in refused.stderr
+    assert site.live_jobs()
+
+    site.finalize("--cancel-if-active", output=site.folder / "new")
+    evidence(site.folder / "new", "cancelled")
+    assert not site.live_jobs()
+
+
+@pytest.mark.parametrize("fault", ["output", "signing key"])
+def test_the_cancel_comes_before_a_complaint_about_this_machine(site, fault):
+    site.run("sleep 600", "--detach")
+    (site.folder / "file").touch()  # root can write to a read-only folder, but not below a file
+    broken = {
+        "output": {"output": site.folder / "file/out"},
+        "signing key": {"env": {"SLURMGATE_SIGNING_KEY": "nonsense"}},
+    }
+
+    done = site.finalize("--cancel-if-active", expect=2, **broken[fault])
+
+    assert "no evidence was stored" in done.stderr
+    assert not site.live_jobs()
+    site.cli("finalize")
+    evidence(site.output, "cancelled")

@@ -246,6 +246,7 @@ def _cells(task):
         "NodeList": task.node,
         "exit_code": f"{task.status}:0",
         "RestartCnt": task.restarts,
+        "PreemptTime": "N/A",
         "Name": task.name,
         "Comment": task.comment,
         "Reason": "Resources" if passed_over else "None",

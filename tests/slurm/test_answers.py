@@ -17,7 +17,7 @@ FREE_TEXT = st.text("ab ,:|()=é1", max_size=20).map(str.strip)
 
 
 def line(state="RUNNING", code="0:0", name="slurmgate-k-1", comment="c", reason="None"):
-    cells = ("7", "N/A", "1000", state, "gpu", "n1", code, "0", name, comment, reason, "\n")
+    cells = ("7", "N/A", "1000", state, "gpu", "n1", code, "0", "N/A", name, comment, reason, "\n")
     return squeue.SEPARATOR.join(cells)
 
 
@@ -72,7 +72,7 @@ def test_only_a_definite_no_is_a_rejection(status, said, kind):
 @given(FREE_TEXT, FREE_TEXT, FREE_TEXT, st.text())
 def test_free_text_and_banners_do_not_shift_squeues_columns(name, comment, reason, banner):
     (row,) = squeue.parse(f"{banner}\n{line(name=name, comment=comment, reason=reason)}{banner}")
-    assert (row.id, row.uid, row.name, row.comment, row.reason) == (
+    assert (row.job, row.uid, row.name, row.comment, row.reason) == (
         "7",
         1000,
         name,
@@ -103,9 +103,9 @@ def test_a_doubtful_answer_never_means_that_a_job_is_gone(answer):
 
 
 @given(st.text())
-def test_sacct_counts_only_ended_rows_of_this_run(banner):
+def test_sacct_counts_only_rows_of_this_run(banner):
     ours = ["7_1", "1000", "n", "500", "CANCELLED by 123", "gpu", "None assigned", "/run"]
-    changes = {0: "7.batch", 1: "1001", 2: "other", 3: "5", 4: "RUNNING", 7: "/other"}
+    changes = {0: "7.batch", 1: "1001", 2: "other", 3: "5", 7: "/other"}
     rows = [ours, *([*ours[:at], cell, *ours[at + 1 :]] for at, cell in changes.items())]
     output = "\n".join([banner, *map(squeue.SEPARATOR.join, rows)])
     (job,) = sacct.parse(output, uid=1000, name="n", folder="/run", earliest=100)

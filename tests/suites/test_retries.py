@@ -106,3 +106,21 @@ def test_a_failed_test_is_never_retried(site):
 
     assert (result.outcome, result.exit_code, result.earlier_attempts) == ("failed", 76, ())
     assert len(starts.jobs) == len(site.jobs()) == 1
+
+
+def test_a_repeated_run_makes_the_retry_that_resume_could_not(site):
+    first = site.root.with_suffix(".first")
+    command = (WORK.format(first), "--retries=1", "--partition=compute-0")
+    killed = site.start(*command)
+    eventually((first / "waiting").exists)
+    killed.kill()
+    admin(site, "scontrol", "update", "NodeName=n2", "State=DOWN", "Reason=broken")
+    site.resume(expect=7)
+    evidence(site.output, "infrastructure")
+    site.cli("gc", *site.connection, "--older-than=0s")
+
+    site.run(*command)
+
+    assert [job["attempt"] for job in evidence(site.output, "passed")["jobs"]] == [1, 2]
+    assert (site.output / "attempts/1/job.log").read_text().startswith("on n2\n")
+    site.cli("verify", site.output, "--allow-unsigned")

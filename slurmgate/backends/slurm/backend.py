@@ -1,6 +1,5 @@
 """The lifecycle's verbs on Slurm."""
 
-import contextlib
 import functools
 import math
 import shlex
@@ -25,9 +24,10 @@ from slurmgate.backends.slurm import (
 )
 from slurmgate.backends.slurm.ownership import Owner, job_name, key_of
 from slurmgate.backends.slurm.programs import NotInstalledError, Programs
-from slurmgate.backends.slurm.squeue import Queue, Row
+from slurmgate.backends.slurm.squeue import Queue
 from slurmgate.backends.slurm.submitter import Submitter
 from slurmgate.model.clusters import Slurm
+from slurmgate.model.events import Notice
 from slurmgate.model.gpus import GpuReport
 from slurmgate.model.observations import Job
 from slurmgate.model.plan import Plan, Resources
@@ -35,6 +35,7 @@ from slurmgate.model.result import Check
 from slurmgate.model.settings import Settings, text
 from slurmgate.model.units import parse_duration
 from slurmgate.shipped import sbatch_script
+from slurmgate.workspace.callers import caller
 from slurmgate.workspace.jobfiles import Launch
 
 
@@ -52,37 +53,52 @@ class SlurmBackend(StandingMachine):
     async def observe(self, attempt: Attempt, since: float) -> Sequence[Job]:
         snapshot, earlier = attempt.snapshot, attempt.jobs
         owner, run = await self._owner(), attempt.folder.run
+        ours = (run.record.nonce, attempt.folder.number)
         try:
-            rows = await self._queue.rows(since)
+            rows = await self._queue.rows(
+                job_name(run.key), since, owner.comment_start(run.key, *ours)
+            )
         except NotInstalledError:
             if ledger.has_sent(snapshot, under_way=False):
                 raise
             rows = []  # the call of sbatch will say that there is no Slurm here
         listed = [
-            states.to_job(row, tag.submission)
+            job
             for row in rows
-            if (tag := owner.tag(row, run.key))
-            and (tag.nonce, tag.attempt) == (run.record.nonce, attempt.folder.number)
+            if (tag := owner.tag(row, run.key)) and (tag.nonce, tag.attempt) == ours
+            for job in states.to_jobs(row, tag.submission, attempt.plan.shards)
         ]
         jobs, gone = tracking.reconcile(snapshot, attempt.plan.shards, earlier, listed)
         for token in dict.fromkeys(job.token for job in gone):
             accounted = await sacct.look_up(self._programs, attempt, token, owner.uid)
-            jobs += [tracking.last_word(job, accounted) for job in gone if job.token == token]
+            jobs += [
+                tracking.last_word(job, accounted, ran=token == snapshot.winner)
+                for job in gone
+                if job.token == token
+            ]
         return [await prolog.account_for(self._programs, attempt, job) for job in jobs]
 
     async def stop(self, key: str, attempt: Attempt | None) -> None:
         """scancel's exit status means little, so the queue is watched until it agrees."""
-        pause, cancelled_at = 0.05, -math.inf
+        pause, cancelled_at, warned = 0.05, -math.inf, False
         while True:
-            with contextlib.suppress(UnansweredError):
+            try:
                 live, seen = await self._live_jobs(key, attempt)
-                if live and trio.current_time() > cancelled_at + 1:
-                    await self._cancel(key, live)
-                    cancelled_at = trio.current_time()
                 if not live and not (
                     attempt and tracking.may_yet_appear(await attempt.look(), seen)
                 ):
                     return
+            except UnansweredError as error:
+                if not warned:
+                    warned = True
+                    caller().notify(Notice(f"{error}. Still trying to cancel.", warning=True))
+                live = []
+                if attempt:  # scancel may work where squeue does not
+                    attempt.scheduler_error = str(error)
+                    live = tracking.reported_ids(await attempt.look())
+            if live and trio.current_time() > cancelled_at + 1:
+                await self._cancel(key, live)
+                cancelled_at = trio.current_time()
             await trio.sleep(pause)
             pause = min(pause * 1.6, 5.0)
 
@@ -90,13 +106,13 @@ class SlurmBackend(StandingMachine):
         """The run's jobs that have not ended, and the attempt's sbatch calls that have made one."""
         owner, last = await self._owner(), attempt.folder.number if attempt else math.inf
         try:
-            rows = await self._queue.rows(trio.current_time(), urgent=True)
+            rows = await self._queue.rows_to_cancel(job_name(key))
         except NotInstalledError:
             if not attempt or ledger.has_sent(await attempt.look(), under_way=True):
                 raise
             rows = []
         ours = [(row, tag) for row in rows if (tag := owner.tag(row, key)) and tag.attempt <= last]
-        live = sorted({row.job for row, _ in ours if _is_live(row)})
+        live = sorted({row.job for row, _ in ours if states.is_live(row.state)})
         return live, {tag.submission for _, tag in ours if tag.attempt == last}
 
     async def _cancel(self, key: str, job_ids: Sequence[str]) -> None:
@@ -138,20 +154,15 @@ class SlurmBackend(StandingMachine):
 
     async def strangers(self, key: str) -> Sequence[str]:
         owner = await self._owner()
-        rows = await self._queue.rows(trio.current_time() - 5, urgent=True)
-        namesakes = (row for row in rows if owner.is_namesake(row, key) and _is_live(row))
-        return sorted({f"job {row.job}" for row in namesakes if not owner.tag(row, key)})
+        rows = await self._queue.rows_to_cancel(job_name(key))
+        live = (row for row in rows if owner.is_namesake(row, key) and states.is_live(row.state))
+        return sorted({f"job {row.job}" for row in live if not owner.tag(row, key)})
 
     async def live_keys(self) -> frozenset[str]:
-        rows = await self._queue.rows(trio.current_time())
-        return frozenset(key_of(row) for row in rows if _is_live(row))
+        return frozenset(map(key_of, await self._queue.live_names(states.is_live)))
 
     async def preflight(self, resources: Resources) -> Sequence[Check]:
         return await preflight.check(self._programs, self._queue, resources)
 
     async def gpus(self) -> GpuReport:
         return await sinfo.free_gpus(self._programs)
-
-
-def _is_live(row: Row) -> bool:
-    return not states.stage(row.state).ended

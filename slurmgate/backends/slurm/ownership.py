@@ -24,8 +24,8 @@ def job_name(key: str) -> str:
     return _NAME_PREFIX + key
 
 
-def key_of(row: Row) -> str:
-    return row.name.removeprefix(_NAME_PREFIX)
+def key_of(name: str) -> str:
+    return name.removeprefix(_NAME_PREFIX)
 
 
 @frozen
@@ -34,7 +34,11 @@ class Owner:
     root: str
 
     def comment(self, key: str, tag: Tag) -> str:
-        return f"{self._binding(key)}{tag.nonce}:{tag.attempt}:{tag.submission}"
+        return f"{self.comment_start(key, tag.nonce, tag.attempt)}{tag.submission}"
+
+    def comment_start(self, key: str, nonce: str, attempt: int) -> str:
+        """What the comments of one attempt's jobs have in common."""
+        return f"{self._binding(key)}{nonce}:{attempt}:"
 
     def is_namesake(self, row: Row, key: str) -> bool:
         return row.uid == self.uid and row.name == job_name(key)

@@ -3,11 +3,10 @@
 import re
 from collections.abc import Mapping, Sequence
 
-import trio
 from attrs import frozen
 
 from slurmgate.backends.base import UnansweredError
-from slurmgate.backends.slurm import sbatch
+from slurmgate.backends.slurm import sbatch, states
 from slurmgate.backends.slurm.programs import Programs
 from slurmgate.backends.slurm.squeue import SEPARATOR, Queue
 from slurmgate.model.plan import Placement, Resources
@@ -34,7 +33,7 @@ async def check(programs: Programs, queue: Queue, resources: Resources) -> Seque
             return [Check("slurm", False, printable(f"{program} failed: {answer.words}. {fix}"))]
     version = _version(answer.stdout)
     try:
-        await queue.rows(trio.current_time(), urgent=True)
+        await queue.live_names(states.is_live)
     except UnansweredError as error:
         return [version, Check("scheduler", False, f"{error}. {_FIX}")]
     # The header ends the line of a site's banner.

@@ -4,14 +4,14 @@ Slurm would requeue the first. Ours may not be requeued, so it is cancelled, and
 second. Only the node knows: it is drained, with that reason.
 """
 
-import contextlib
-
 from attrs import evolve
 
 from slurmgate.backends.attempt import Attempt
-from slurmgate.backends.slurm.programs import Programs
-from slurmgate.model.errors import InfrastructureError
+from slurmgate.backends.base import UnansweredError
+from slurmgate.backends.slurm import sbatch
+from slurmgate.backends.slurm.programs import NotInstalledError, Programs
 from slurmgate.model.observations import Job, Stage
+from slurmgate.model.text import printable
 
 _EXPLANATION = "The site's prolog failed there, and Slurm has drained the node."
 
@@ -26,8 +26,10 @@ async def account_for(programs: Programs, attempt: Attempt, job: Job) -> Job:
     lost_the_claim = snapshot.claimed and job.token != snapshot.winner
     if snapshot.stop or lost_the_claim or job.shard in snapshot.starts:
         return job
-    with contextlib.suppress(InfrastructureError):
+    try:
         reasons = await programs.run("sinfo", "--all", f"--nodes={job.nodes}", "--format=%E")
-        if "prolog" in reasons.stdout.lower():
-            return lost
-    return job
+    except NotInstalledError:
+        return job
+    if reasons.status is None or (reasons.status and sbatch.is_passing(reasons.words)):
+        raise UnansweredError(printable(f"sinfo failed: {reasons.words}", 300))
+    return lost if "prolog" in reasons.stdout.lower() else job

@@ -3,41 +3,51 @@
 import math
 import re
 
+from attrs import evolve
+
 from slurmgate.backends.attempt import Attempt
 from slurmgate.backends.slurm import states
 from slurmgate.backends.slurm.ownership import job_name
-from slurmgate.backends.slurm.programs import Programs
+from slurmgate.backends.slurm.programs import NotInstalledError, Programs
 from slurmgate.backends.slurm.squeue import SEPARATOR
-from slurmgate.model.errors import InfrastructureError
-from slurmgate.model.observations import Job
+from slurmgate.backends.slurm.tracking import Accounted
+from slurmgate.model.observations import Job, Stage
+from slurmgate.model.text import printable
+from slurmgate.workspace.link import RemoteError
 
 FIELDS = ("JobID", "UID", "JobName", "Submit", "State", "Partition", "NodeList", "WorkDir")
 
 _CLOCK_SKEW = 120
+_DISABLED = "accounting storage is disabled"
+_CANCELLED_BY_NOBODY = "Slurm itself ended it, as it does when slurmctld has lost its state."
 _JOB_ID = re.compile(r"([0-9]{1,10})(?:_([0-9]{1,10}))?")
 
 
-async def look_up(programs: Programs, attempt: Attempt, token: str, uid: int) -> list[Job]:
+async def look_up(programs: Programs, attempt: Attempt, token: str, uid: int) -> Accounted:
+    """A failed or cut-short answer is an outage. Only a site with no accounting has no rows."""
     snapshot = attempt.snapshot
     minutes = math.ceil((snapshot.now - snapshot.staged_at + _CLOCK_SKEW) / 60)
     argv = (  # with a header, to end the line of a site's banner
-        *("sacct", "--allocations", "--parsable2", f"--delimiter={SEPARATOR}"),
+        *("sacct", "--allocations", "--duplicates", "--parsable2", f"--delimiter={SEPARATOR}"),
         *(f"--jobs={token}", f"--starttime=now-{minutes}minutes", f"--format={','.join(FIELDS)}"),
     )
     try:
         answer = await programs.run(*argv, SLURM_TIME_FORMAT="%s")
-    except InfrastructureError:
-        return []  # accounting is optional, and so is its command
+    except NotInstalledError:
+        return Accounted(exists=False)
+    except RemoteError as error:
+        return Accounted(outage=str(error).rstrip("."))
+    if _DISABLED in answer.stderr + answer.stdout:
+        return Accounted(exists=False)
+    if answer.status != 0 or not answer.complete or "sacct: error" in answer.stderr:
+        return Accounted(outage=printable(f"sacct failed: {answer.words}", 300))
     name, earliest = job_name(attempt.plan.run_key), snapshot.staged_at - _CLOCK_SKEW
     jobs = parse(answer.stdout, uid=uid, name=name, folder=attempt.folder.path, earliest=earliest)
-    return [job for job in jobs if job.token == token]
+    return Accounted(jobs={job.id: job for job in jobs if job.token == token})
 
 
 def parse(output: str, *, uid: int, name: str, folder: str, earliest: float) -> list[Job]:
-    """Ids are reused and sacct has no comment, so the working folder stands in for it.
-
-    Accounting lags, so a row that has not ended is no news about a job that squeue has dropped.
-    """
+    """Ids are reused and sacct has no comment, so the working folder stands in for it."""
     jobs = []
     for line in output.split("\n"):
         cells = line.split(SEPARATOR, len(FIELDS) - 1)
@@ -46,20 +56,18 @@ def parse(output: str, *, uid: int, name: str, folder: str, earliest: float) -> 
         _, owner, job_named, submitted, words, partition, nodes, work_dir = cells
         state = words.partition(" ")[0]  # CANCELLED by 123
         recent = re.fullmatch(r"[0-9]{1,12}", submitted) and int(submitted) >= earliest
-        if (
-            (owner, job_named, work_dir) == (str(uid), name, folder)
-            and recent
-            and states.stage(state).ended
-        ):
-            jobs.append(
-                Job(
-                    id=job[0],
-                    token=job[1],
-                    shard=int(job[2] or 0),
-                    stage=states.stage(state),
-                    state=state,
-                    partition=partition[:200],
-                    nodes=None if nodes.startswith("None") else nodes[:1000],
-                )
-            )
+        if (owner, job_named, work_dir) != (str(uid), name, folder) or not recent:
+            continue
+        found = Job(
+            id=job[0],
+            token=job[1],
+            shard=int(job[2] or 0),
+            stage=states.stage(state),
+            state=state,
+            partition=partition[:200],
+            nodes=None if nodes.startswith("None") else nodes[:1000],
+        )
+        if words == "CANCELLED":
+            found = evolve(found, stage=Stage.LOST, explanation=_CANCELLED_BY_NOBODY)
+        jobs.append(found)
     return jobs

@@ -2,6 +2,8 @@
 
 import re
 
+from attrs import evolve
+
 from slurmgate.agent.job import attempt as statuses
 from slurmgate.backends.slurm.squeue import Row
 from slurmgate.model.observations import Job, Stage
@@ -76,6 +78,8 @@ _WRAPPER_FAILURES = {
     ),
     statuses.NO_PYTHON: "The node has no Python 3.6 or later. Put python3 on the jobs' PATH.",
 }
+# During a preemption's grace time the job stays RUNNING, and only its steps are signalled.
+_PREEMPTED = "It was preempted, and ended during its grace time."
 NEVER_RAN = (
     "Most likely the remote root is not mounted or not writable on the node, or its disk is full. "
     + _UNUSABLE_ROOT
@@ -98,11 +102,15 @@ def is_hopeless(job: Job) -> bool:
     return forever and job.stage is Stage.WAITING and "," not in (job.partition or "")
 
 
-def to_job(row: Row, submission: int) -> Job:
-    return Job(
-        id=row.id,
+def is_live(state: str) -> bool:
+    return not stage(state).ended
+
+
+def to_jobs(row: Row, submission: int, shards: int) -> list[Job]:
+    """One job for each of the row's array tasks, or one for a row that is no array."""
+    job = Job(
+        id=row.job,
         token=row.job,
-        shard=row.task or 0,
         stage=stage(row.state),
         state=row.state[:40],
         partition=row.partition[:200] or None,
@@ -112,6 +120,10 @@ def to_job(row: Row, submission: int) -> Job:
         restarts=row.restarts,
         submission=submission,
     )
+    if row.preempted and job.stage in (Stage.COMPLETED, Stage.FAILED):
+        job = evolve(job, stage=Stage.LOST, explanation=_PREEMPTED)
+    tasks = (task for each in row.tasks for task in each[:shards])
+    return [evolve(job, id=f"{row.job}_{task}", shard=task) for task in tasks] or [job]
 
 
 def _explanation(row: Row) -> str:

@@ -2,12 +2,21 @@
 
 from collections.abc import Collection, Sequence
 
-from attrs import evolve
+from attrs import evolve, field, frozen
 
 from slurmgate.backends.slurm import ledger
 from slurmgate.model.observations import Job, Snapshot, Stage
 
 _LATE_JOB = 15.0  # how long after an unanswered sbatch a cancel keeps looking for its job
+
+
+@frozen(kw_only=True)
+class Accounted:
+    """What accounting said about one job or array."""
+
+    jobs: dict[str, Job] = field(factory=dict)  # by id
+    exists: bool = True  # False at a site with no accounting
+    outage: str = ""  # why it could not be asked
 
 
 def reconcile(
@@ -18,7 +27,8 @@ def reconcile(
     `snapshot` and `earlier` must be from before the query, or a new job would look gone.
     """
     ended = (job for job in (*snapshot.ended_jobs, *earlier) if job.stage.ended)
-    known = {job.id: job for job in (*ended, *listed)}
+    settled = (job for job in ended if job.stage is not Stage.UNACCOUNTED)
+    known = {job.id: job for job in (*settled, *listed)}
     seen = {job.token for job in (*known.values(), *earlier)} | {snapshot.winner}
     found = {job.submission for job in known.values() if job.stage is not Stage.FORGOTTEN}
 
@@ -33,12 +43,26 @@ def reconcile(
     return list(known.values()), [j for j in expected.values() if j.id not in known and is_gone(j)]
 
 
-def last_word(gone: Job, accounted: Sequence[Job]) -> Job:
-    """What accounting says of a job that the queue has dropped, or else that it is forgotten."""
-    for job in accounted:
-        if job.id == gone.id:
-            return evolve(job, submission=gone.submission, restarts=gone.restarts)
-    return evolve(gone, stage=Stage.FORGOTTEN, state="FORGOTTEN", reason="", explanation="")
+def last_word(gone: Job, accounted: Accounted, ran: bool) -> Job:
+    """The state of a job that the queue has dropped.
+
+    If the job ran the workload, and accounting is down or behind, its end is still to be learnt.
+    After an outage, accounting is also behind while it has no row at all.
+    """
+    row = accounted.jobs.get(gone.id)
+    if row and row.stage.ended:
+        return evolve(row, submission=gone.submission, restarts=gone.restarts)
+    vanished = gone.vanished or gone.stage is Stage.RUNNING
+    dropped = evolve(gone, state="FORGOTTEN", reason="", explanation="", vanished=vanished)
+    if ran and accounted.exists and (accounted.outage or row or gone.stage is Stage.UNACCOUNTED):
+        why = accounted.outage or "accounting has not recorded its end yet"
+        return evolve(dropped, stage=Stage.UNACCOUNTED, reason=why)
+    return evolve(dropped, stage=Stage.FORGOTTEN)
+
+
+def reported_ids(snapshot: Snapshot) -> list[str]:
+    """The ids that sbatch printed, and that of the job that holds the claim."""
+    return sorted({job.token for job in _named(snapshot, 1)})
 
 
 def may_yet_appear(snapshot: Snapshot, seen: Collection[int]) -> bool:
