@@ -128,6 +128,6 @@ def list_stored(root: str) -> List[Dict[str, Any]]:
 
 def _names(folder: str) -> List[str]:
     try:
-        return sorted(map(files.wire, os.listdir(files.native(folder))))
+        return files.names(folder)
     except FileNotFoundError:
         return []

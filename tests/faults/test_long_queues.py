@@ -28,6 +28,7 @@ def collected_by_gc(site):
     return [removal["name"] for removal in removals if removal["kind"] == "run"]
 
 
+@pytest.mark.extended
 def test_every_command_works_beside_7000_queued_shards(make_lab, tmp_path):
     with make_lab() as lab, Site(lab, tmp_path) as site:
         site.fill("compute-0")
@@ -62,6 +63,7 @@ def test_a_listing_that_is_too_long_to_read_stops_nothing(site):
     assert not site.live_jobs()
 
 
+@pytest.mark.extended
 def test_a_queued_job_is_cancelled_even_if_squeue_fails(site):
     site.fill("compute-1")
     run(site, "true", detach=True)
