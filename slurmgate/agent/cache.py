@@ -101,9 +101,9 @@ def excess(sizes: List[int], limit: int) -> int:
 def _by_age(root: str, pattern: "re.Pattern[str]") -> List[Tuple[float, int, str]]:
     found = []
     with contextlib.suppress(FileNotFoundError):
-        for name in filter(pattern.match, os.listdir(files.native(folder(root)))):
+        for name in filter(pattern.match, files.names(folder(root))):
             path = folder(root) + "/" + name
             with contextlib.suppress(FileNotFoundError):
-                status = os.lstat(files.native(path))
+                status = files.status(path)
                 found.append((status.st_mtime, status.st_size, path))
     return sorted(found)

@@ -8,7 +8,6 @@ listing, `status` for a size or a time, and `exists`, `read` and `read_mark` for
 import contextlib
 import errno
 import os
-import shutil
 import stat
 import time
 from typing import Callable, Dict, Iterator, List, Optional, Tuple, TypeVar
@@ -16,8 +15,9 @@ from typing import Callable, Dict, Iterator, List, Optional, Tuple, TypeVar
 T = TypeVar("T")
 
 _FOLDER = os.O_RDONLY | os.O_DIRECTORY
-_LONGEST_TICK = 2.0  # of a file server's clock
+_COARSE_TICK, _FINE_TICK = 2.0, 0.1  # the most that a disk's clock may stand still
 _TRUSTED_FOR = 10.0
+_REMOVAL_PASSES = 5  # on NFS, a second remover can take the folder that a pass stands in
 
 # For each folder: its identity and time of change, when those were first seen, and when the
 # server was last asked for its names.
@@ -77,54 +77,67 @@ def _make_folders(path: str) -> None:
 
 def names(folder: str) -> List[str]:
     """What the folder holds now, sorted and spelled for the wire."""
-    descriptor = _look_up(folder, lambda path: os.open(path, _FOLDER))
+    return sorted(map(wire, _look_up(folder, _list)))
+
+
+def _list(folder: str) -> List[str]:
+    """NFS 3 keeps a listing until the folder's time changes, which within one tick it does not.
+
+    So only a listing that was fetched after that tick had passed is used again.
+    """
+    descriptor = os.open(folder, _FOLDER)
     try:
-        _drop_doubtful_listing(folder, descriptor)
-        return sorted(map(wire, os.listdir(descriptor)))
+        seen, now = os.fstat(descriptor), time.monotonic()
+        version = (seen.st_ino, seen.st_ctime_ns)
+        known, since, fetched = _listed.get(folder, (None, now, now))
+        since = since if known == version else now
+        tick = _FINE_TICK if seen.st_ctime_ns % 10**9 else _COARSE_TICK
+        if fetched - since > tick and now - fetched < _TRUSTED_FOR:
+            return os.listdir(descriptor)
+        found = _list_afresh(descriptor)
+        if len(_listed) > 4096:
+            _listed.clear()
+        _listed[folder] = (version, since, now)
+        return found
     finally:
         os.close(descriptor)
 
 
-def _drop_doubtful_listing(folder: str, descriptor: int) -> None:
-    """NFS 3 keeps a listing until the folder's time changes, which within one tick it does not.
-
-    So only a listing that was fetched after that tick had passed can be used again.
-    """
-    seen, now = os.fstat(descriptor), time.monotonic()
-    version = (seen.st_ino, seen.st_ctime_ns)
-    known, since, fetched = _listed.get(folder, (None, now, now))
-    if known != version:
-        since = now
-    elif fetched - since > _LONGEST_TICK and now - fetched < _TRUSTED_FOR:
-        return
+def _list_afresh(descriptor: int) -> List[str]:
     with contextlib.suppress(OSError, AttributeError):
         os.posix_fadvise(descriptor, 0, 0, os.POSIX_FADV_DONTNEED)
-    if len(_listed) > 4096:
-        _listed.clear()
-    _listed[folder] = (version, since, now)
+    return os.listdir(descriptor)
 
 
 def _look_up(path: str, action: Callable[[str], T]) -> T:
     """Act on a path, and believe that it is missing only if a fresh listing agrees."""
+    path = native(path)
     try:
-        return action(native(path))
+        return action(path)
     except FileNotFoundError:
-        if not _is_listed(path):
+        if not _is_there_after_all(path):
             raise
-    with contextlib.suppress(FileNotFoundError):  # as a rule, the listing has corrected the cache
-        return action(native(path))
-    with contextlib.suppress(OSError):  # or else the server's refusal to make it again does
-        os.mkdir(native(path), 0o700)
-        os.rmdir(native(path))
-    return action(native(path))
+    return action(path)
 
 
-def _is_listed(path: str) -> bool:
-    folder, name = os.path.split(path.rstrip("/"))
-    try:
-        return bool(folder) and name in names(folder)
-    except (FileNotFoundError, NotADirectoryError, PermissionError):
-        return False
+def _is_there_after_all(path: str) -> bool:
+    """Ask the server about each part of the path that seems missing, and correct the cache."""
+    missed = [os.path.abspath(path)]
+    while not os.path.lexists(os.path.dirname(missed[-1])):
+        missed.append(os.path.dirname(missed[-1]))
+    for each in reversed(missed):
+        folder, name = os.path.split(each)
+        try:
+            if name not in _list(folder):
+                return False
+        except (FileNotFoundError, NotADirectoryError, PermissionError):
+            return False
+        # A short listing corrects the cache. After a long one, a refused mkdir does.
+        if not os.path.lexists(each):
+            with contextlib.suppress(OSError):
+                os.mkdir(each, 0o700)
+                os.rmdir(each)
+    return True
 
 
 def status(path: str) -> os.stat_result:
@@ -140,6 +153,11 @@ def status(path: str) -> os.stat_result:
         return os.fstat(descriptor)
     finally:
         os.close(descriptor)
+
+
+def kind(path: str) -> int:
+    """One of `stat.S_IFREG` and the like. A file's kind never changes, so it is not opened."""
+    return stat.S_IFMT(_look_up(path, os.lstat).st_mode)
 
 
 def exists(path: str) -> bool:
@@ -162,6 +180,15 @@ def mark(path: str, value: str) -> str:
 def read_mark(path: str) -> Optional[str]:
     try:
         return wire(_look_up(path, os.readlink))
+    except (FileNotFoundError, NotADirectoryError):
+        return None
+
+
+def glance_at_mark(path: str) -> Optional[str]:
+    """Read a mark with no listing. That misses one made in the same tick as a change beside it."""
+    try:
+        os.close(os.open(native(os.path.dirname(path)), _FOLDER))
+        return wire(os.readlink(native(path)))
     except (FileNotFoundError, NotADirectoryError):
         return None
 
@@ -206,6 +233,11 @@ def regular_file(path: str) -> Iterator[int]:
         os.close(descriptor)
 
 
+def is_wrong_kind(error: OSError) -> bool:
+    """Whether a read failed because of what the file is, which unlike a fault is an answer."""
+    return error.errno in (errno.EINVAL, errno.ELOOP, errno.ENXIO)
+
+
 def _open_as_it_is(path: str) -> int:
     return os.open(path, os.O_RDONLY | os.O_NOFOLLOW | os.O_NONBLOCK)
 
@@ -221,22 +253,61 @@ def fresh_status(path: str) -> os.stat_result:
 
 
 def remove(path: str) -> None:
-    """Remove a file or a whole folder, also one that a workload made read-only."""
-    path = native(path)
-    if os.path.islink(path) or not os.path.isdir(path):
-        with contextlib.suppress(FileNotFoundError):
-            os.unlink(path)
-        return
-    shutil.rmtree(path, ignore_errors=True)
-    if os.path.lexists(path):
-        _allow_changes(path)
-        for folder, children, _ in os.walk(path):
-            for name in children:
-                _allow_changes(os.path.join(folder, name))
-        shutil.rmtree(path, ignore_errors=True)
+    """Remove a file, or all that can be removed of a folder, however deep or read-only.
+
+    No link is followed, and another process may be removing the same.
+    """
+    with contextlib.suppress(FileNotFoundError):
+        if kind(path) != stat.S_IFDIR:
+            os.unlink(native(path))
+            return
+        for _ in range(_REMOVAL_PASSES):
+            with contextlib.suppress(OSError):
+                _empty(native(path))
+                os.rmdir(native(path))
+            if not os.path.lexists(native(path)):
+                return
 
 
-def _allow_changes(folder: str) -> None:
-    if not os.path.islink(folder):
-        with contextlib.suppress(OSError):
-            os.chmod(folder, 0o700)
+def _empty(top: str) -> None:
+    """Only one folder is open at a time and no path is built, so depth meets no limit."""
+    above: List[Tuple[os.stat_result, str, List[str]]] = []
+    here, left = _enter(top)
+    try:
+        while left or above:
+            if left:
+                name = left.pop()
+                with contextlib.suppress(OSError):
+                    if not stat.S_ISDIR(os.lstat(name, dir_fd=here).st_mode):
+                        os.unlink(name, dir_fd=here)
+                        continue
+                    way_back = (os.fstat(here), name, left)
+                    previous, (here, left) = here, _enter(name, here)
+                    above.append(way_back)
+                    os.close(previous)
+            else:
+                parent, name, left = above.pop()
+                previous, here = here, os.open("..", _FOLDER, dir_fd=here)
+                os.close(previous)
+                if not os.path.samestat(parent, os.fstat(here)):
+                    return  # it was moved meanwhile, and what is around it now must stay
+                with contextlib.suppress(OSError):
+                    os.rmdir(name, dir_fd=here)
+    finally:
+        os.close(here)
+
+
+def _enter(name: str, parent: Optional[int] = None) -> Tuple[int, List[str]]:
+    """Open a folder, allow changes to it, and list it."""
+    try:
+        descriptor = os.open(name, _FOLDER | os.O_NOFOLLOW, dir_fd=parent)
+    except PermissionError:  # a link gives another error
+        os.chmod(name, stat.S_IRWXU, dir_fd=parent)
+        descriptor = os.open(name, _FOLDER | os.O_NOFOLLOW, dir_fd=parent)
+    try:
+        if ~os.fstat(descriptor).st_mode & stat.S_IRWXU:
+            os.fchmod(descriptor, stat.S_IRWXU)
+        return descriptor, _list_afresh(descriptor)
+    except OSError:
+        os.close(descriptor)
+        raise

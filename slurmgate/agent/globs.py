@@ -4,8 +4,9 @@ A pattern that matches a folder matches everything in it.
 """
 
 import fnmatch
+import functools
 import re
-from typing import List, Set
+from typing import List, NamedTuple, Set
 
 
 def is_literal(pattern: str) -> bool:
@@ -13,32 +14,39 @@ def is_literal(pattern: str) -> bool:
 
 
 def matches(pattern: str, path: str) -> bool:
-    parts = _split(pattern)
-    return len(parts) in _positions(parts, path)
+    return _progress(pattern, path).is_match()
 
 
 def may_match_below(pattern: str, folder: str) -> bool:
-    return bool(_positions(_split(pattern), folder))
+    return bool(_progress(pattern, folder).positions)
 
 
-def _split(pattern: str) -> List[str]:
-    return [part for part in pattern.split("/") if part not in ("", ".")]
+class Progress(NamedTuple):
+    """How far into a pattern a path has got. All ways are tried at once: no backtracking."""
 
+    parts: List[str]
+    positions: Set[int]  # none if nothing at or below the path can match
 
-def _positions(parts: List[str], path: str) -> Set[int]:
-    """How far into the pattern the path can get. All ways are tried at once: no backtracking."""
-    positions = _skip_stars(parts, {0})
-    for name in path.split("/"):
+    def after(self, name: str) -> "Progress":
         following = set()
-        for at in positions:
-            if at == len(parts) or parts[at] == "**":
+        for at in self.positions:
+            if at == len(self.parts) or self.parts[at] == "**":
                 following.add(at)
-            elif _name_matches(parts[at], name):
+            elif _name_matches(self.parts[at], name):
                 following.add(at + 1)
-        if not following:
-            return following
-        positions = _skip_stars(parts, following)
-    return positions
+        return Progress(self.parts, _skip_stars(self.parts, following))
+
+    def is_match(self) -> bool:
+        return len(self.parts) in self.positions
+
+
+def begin(pattern: str) -> Progress:
+    parts = [part for part in pattern.split("/") if part not in ("", ".")]
+    return Progress(parts, _skip_stars(parts, {0}))
+
+
+def _progress(pattern: str, path: str) -> Progress:
+    return functools.reduce(Progress.after, path.split("/"), begin(pattern))
 
 
 def _name_matches(part: str, name: str) -> bool:

@@ -1,8 +1,6 @@
 """Finds and reads what a workload left behind. No link is followed and no special file opened."""
 
-import contextlib
 import itertools
-import os
 import re
 import stat
 import struct
@@ -13,46 +11,60 @@ from . import files, globs, layout
 RANGE_SIZE = struct.Struct(">i")  # before each range that is read; -1 if it could not be
 
 _PAGE = 1 << 20
+_KINDS = {stat.S_IFREG: "file", stat.S_IFDIR: "folder", stat.S_IFLNK: "symlink"}
 
 Found = Tuple[str, str, int]  # path in the tree, kind, size
 
 
-def walk(top: str, patterns: List[str]) -> Iterator[Found]:
-    """Everything but folders that matches a pattern, in a fixed order."""
-    pending = [""] if patterns and not os.path.islink(files.native(top)) else []
-    while pending:
-        folder = pending.pop()
+def walk(top: str, patterns: List[str], skip: int = 0) -> Iterator[Found]:
+    """Everything but folders that matches a pattern, in a fixed order, after the first `skip`."""
+    for path, kind in itertools.islice(_matches(top, patterns), skip, None):
         try:
-            names = sorted(os.listdir(files.native(top + "/" + folder)))
+            size = files.status(top + "/" + path).st_size if kind == "file" else 0
         except OSError:
+            yield path, "unreadable", 0
+        else:
+            yield path, kind, size
+
+
+def _matches(top: str, patterns: List[str]) -> Iterator[Tuple[str, str]]:
+    pending = (
+        [("", list(map(globs.begin, patterns)))] if patterns and _kind(top) != "symlink" else []
+    )
+    while pending:
+        folder, so_far = pending.pop()
+        try:
+            names = files.names(top + "/" + folder)
+        except OSError as error:
             if folder:
-                yield folder.rstrip("/"), "unreadable", 0
+                yield folder.rstrip("/"), "unreadable"
+            elif not isinstance(error, (FileNotFoundError, NotADirectoryError, PermissionError)):
+                raise  # a failing disk is not an empty tree
             continue
         for name in names:
-            path = folder + files.wire(name)
-            if not any(globs.may_match_below(pattern, path) for pattern in patterns):
+            path = folder + name
+            progress = [each.after(name) for each in so_far]
+            if not any(each.positions for each in progress):
                 continue
-            kind, size = _describe(top + "/" + path)
+            kind = _kind(top + "/" + path)
             if kind == "folder":
-                pending.append(path + "/")
-            elif any(globs.matches(pattern, path) for pattern in patterns):
-                yield path, kind, size
+                pending.append((path + "/", progress))
+            elif any(each.is_match() for each in progress):
+                yield path, kind
 
 
-def _describe(path: str) -> Tuple[str, int]:
+def _kind(path: str) -> str:
     try:
-        status = os.lstat(files.native(path))
+        return _KINDS.get(files.kind(path), "special")
     except OSError:
-        return "unreadable", 0
-    kinds = {stat.S_IFREG: "file", stat.S_IFDIR: "folder", stat.S_IFLNK: "symlink"}
-    return kinds.get(stat.S_IFMT(status.st_mode), "special"), status.st_size
+        return "unreadable"
 
 
 def find_files(top: str, patterns: List[str], skip: int) -> Dict[str, Any]:
     """One page of `walk`."""
     page: List[Found] = []
     room = _PAGE
-    for found in itertools.islice(walk(top, patterns), skip, None):
+    for found in walk(top, patterns, skip):
         room -= 3 * len(ascii(found[0])) // 2 + 40
         if room < 0:
             return {"files": page, "more": True}
@@ -74,11 +86,14 @@ def read_ranges(ranges: List[Tuple[str, int, int]]) -> bytes:
 def log_size(folder: str, shard: int, segment_size: int) -> int:
     """How much a shard has printed in all, dropped segments included."""
     segment = re.compile(r"log-{}\.([0-9]{{1,12}})".format(shard))
-    matches = map(segment.fullmatch, os.listdir(files.native(folder)))
+    matches = map(segment.fullmatch, files.names(folder))
     numbers = [int(match.group(1)) for match in matches if match]
     if not numbers:
         return 0
     last = max(numbers)
-    with contextlib.suppress(OSError):
+    try:
         return last * segment_size + files.fresh_status(layout.log(folder, shard, last)).st_size
+    except OSError as error:
+        if not isinstance(error, FileNotFoundError) and not files.is_wrong_kind(error):
+            raise  # a log that cannot be read is not a short one
     return last * segment_size

@@ -1,46 +1,60 @@
 """Watches an attempt's folder for what the job writes there."""
 
 import contextlib
-import errno
 import hashlib
 import os
 import re
 import time
-from typing import Any, Dict, List, Set
+from typing import Any, Dict, List, Optional, Set
 
 from . import files
 from .runs import MAX_RECORD
 
 _MAX_SMALL_FILE = 256 << 10
 _MAX_ENTRIES = 8000
+_PATIENCE = 40  # news is late by at most this part of the wait for it
+_LONGEST_PAUSE = 2.0
+_STOP_EVERY = 1.0
 _WATCHED = re.compile(r"(claim|stop|image|ended\.json|(started|exit|note)-[\w.-]+|log-\d+\.0)$")
 
 _watchers: Set[object] = set()
 
 
 def watch(folder: str, seen: str, interval: float, timeout: float) -> Dict[str, Any]:
-    """The attempt's state, as soon as its version is other than `seen` or the time is up."""
-    deadline = time.monotonic() + timeout
+    """The attempt's state, as soon as its version is other than `seen` or the time is up.
+
+    The pauses start at `interval` and grow, since each look costs calls to the file server.
+    """
+    began, stop_due = time.monotonic(), 0.0
+    stop: Optional[str] = None
     me = object()
     _watchers.add(me)
     try:
         while True:
+            waited = time.monotonic() - began
             names = _watched_names(folder)
-            stop = files.read_mark(os.path.dirname(folder) + "/stop")
             logs = _log_sizes(folder, names)
-            version = hashlib.sha256(ascii((names, stop, logs)).encode()).hexdigest()[:16]
-            if version != seen or time.monotonic() >= deadline:
+            if waited >= min(stop_due, timeout) or _version(names, stop, logs) != seen:
+                stop = files.read_mark(os.path.dirname(folder) + "/stop")
+                stop_due = waited + _STOP_EVERY
+            version = _version(names, stop, logs)
+            if version != seen or waited >= timeout:
                 break
+            pause = max(interval, min(interval + waited / _PATIENCE, _LONGEST_PAUSE))
             # However many runs share this agent, together they look at most 500 times a second.
-            time.sleep(max(interval, len(_watchers) / 500))
+            time.sleep(max(pause, len(_watchers) / 500))
     finally:
         _watchers.discard(me)
     values = _values(folder, [name for name in names if name not in logs])
     return {"version": version, "now": time.time(), "stop": stop, "logs": logs, "values": values}
 
 
+def _version(names: List[str], stop: Optional[str], logs: Dict[str, int]) -> str:
+    return hashlib.sha256(ascii((names, stop, logs)).encode()).hexdigest()[:16]
+
+
 def _watched_names(folder: str) -> List[str]:
-    return sorted(filter(_WATCHED.match, os.listdir(files.native(folder))))[:_MAX_ENTRIES]
+    return list(filter(_WATCHED.match, files.names(folder)))[:_MAX_ENTRIES]
 
 
 def _log_sizes(folder: str, names: List[str]) -> Dict[str, int]:
@@ -64,7 +78,7 @@ def _values(folder: str, names: List[str]) -> Dict[str, str]:
                 value = files.read_mark(path) or ""
         except OSError as error:
             # Only the wrong kind of file is an answer. A failed read must not look like absence.
-            if error.errno not in (errno.EINVAL, errno.ELOOP, errno.ENXIO):
+            if not files.is_wrong_kind(error):
                 raise
             value = ""
         size = len(ascii(value))

@@ -30,7 +30,8 @@ def retry_interval(failures: int) -> float:
 
 
 def watch_interval(age: float) -> float:
-    return min(max(age / 200, 0.02), 2.0)
+    """The first pause between looks at the attempt's folder. The agent lengthens later ones."""
+    return min(max(age / 40, 0.02), 2.0)
 
 
 def renewal_interval(lease: float) -> float:

@@ -3,13 +3,13 @@
 import contextlib
 import os
 import re
-import shutil
 import stat
 import tempfile
 from pathlib import Path
 
 from attrs import frozen
 
+from slurmgate.agent import files
 from slurmgate.model.errors import InputError
 
 # Slurm makes sockets such as spool/n1/n1_12345678.4294967291, and the kernel allows 107 bytes.
@@ -153,13 +153,7 @@ def write(path: Path, text: str, mode: int = 0o644) -> None:
 
 
 def _remove_tree(top: Path) -> None:
-    if top.is_symlink():
-        top.unlink()
-    elif top.exists():
-        if os.geteuid() != 0:  # jobs leave folders that their owner may not write or enter
-            top.chmod(0o700)
-            for parent, folders, _ in os.walk(top):
-                for path in (Path(parent, name) for name in folders):
-                    if not path.is_symlink():
-                        path.chmod(0o700)
-        shutil.rmtree(top)
+    """Jobs leave folders that are very deep, or that their owner may not write or enter."""
+    files.remove(files.wire(str(top)))
+    if top.exists():
+        top.rmdir()  # for its error

@@ -48,8 +48,9 @@ class Attempt:
         with contextlib.suppress(OSError):
             files.mark(self.folder + "/stop", cause)
 
-    def stop_cause(self) -> Optional[str]:
-        return files.read_mark(self.run_folder + "/stop") or files.read_mark(self.folder + "/stop")
+    def stop_cause(self, at_a_glance: bool = False) -> Optional[str]:
+        read = files.glance_at_mark if at_a_glance else files.read_mark
+        return files.read_mark(self.run_folder + "/stop") or read(self.folder + "/stop")
 
     def lease_lapsed(self) -> bool:
         """Two times from the same disk are compared, never two machines' clocks."""
@@ -65,7 +66,7 @@ class Attempt:
             return {}
         secrets: Dict[str, str] = json.loads(files.read(self.folder + "/secrets", 1 << 20).decode())
         files.mark("{}/has-secrets-{}".format(self.folder, self.shard), "yes")
-        names = os.listdir(files.native(self.folder))
+        names = files.names(self.folder)
         if sum(name.startswith("has-secrets-") for name in names) == self.spec["shards"]:
             self.discard_secrets()
         return secrets
