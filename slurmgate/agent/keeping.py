@@ -7,14 +7,13 @@ known without a process id, and the kernel gives the answer even after a crash.
 import contextlib
 import errno
 import fcntl
-import glob
 import json
 import os
 import signal
 import subprocess
 import sys
 import time
-from typing import Dict, List, Optional, Sequence
+from typing import Dict, Iterator, List, Optional, Sequence
 
 from . import files, layout, locks
 from .job import processes
@@ -43,29 +42,52 @@ def probe_job(folder: str, nonce: str) -> Dict[str, object]:
     alive = _is_kept(folder)
     status = _status(folder)
     if not alive and status is None:
-        orphans = _processes(folder, nonce)
-        for process in orphans:
-            processes.send(process, signal.SIGKILL)
-        alive = bool(orphans)
+        alive = _kill_orphans(_markers(folder, nonce))
     return {"spawned": True, "alive": alive, "status": status}
 
 
 def signal_job(folder: str, nonce: str, kill: bool) -> None:
     """Oldest first, so that the supervisor hears of it before its workload can exit."""
-    for process in _processes(folder, nonce):
+    for process in sorted(processes.find(_markers(folder, nonce)), key=processes.age_order):
         processes.send(process, signal.SIGKILL if kill else signal.SIGTERM)
 
 
 def list_jobs(root: str) -> List[Dict[str, object]]:
     """The jobs that have a process. An orphaned one has lost its keeper and its supervisor."""
     jobs: List[Dict[str, object]] = []
-    for path in sorted(glob.glob(glob.escape(files.native(root)) + "/runs/*/attempt-*/alive")):
-        folder = files.wire(os.path.dirname(path))
+    for folder in _attempt_folders(root):
         with contextlib.suppress(OSError, ValueError, KeyError, TypeError):
             kept = _is_kept(folder)
-            if kept or (_status(folder) is None and _processes(folder, _nonce(folder))):
+            if kept or (
+                _status(folder) is None and processes.find(_markers(folder, _nonce(folder)))
+            ):
                 jobs.append({"key": folder.split("/")[-2], "orphaned": not kept})
     return jobs
+
+
+def _attempt_folders(root: str) -> Iterator[str]:
+    for key in _names(root + "/runs"):
+        run = layout.run(root, key)
+        if not key.startswith("."):
+            yield from (run + "/" + name for name in _names(run) if name.startswith("attempt-"))
+
+
+def _names(folder: str) -> List[str]:
+    try:
+        return files.names(folder)
+    except (FileNotFoundError, NotADirectoryError, PermissionError):
+        return []
+
+
+def _kill_orphans(markers: List[str]) -> bool:
+    """Whether there were any. Only a parent can prove that none is left, so this looks twice."""
+    deadline = time.monotonic() + _EXIT_WAIT
+    found, empty_looks = False, 0
+    while empty_looks < 2 and time.monotonic() < deadline:
+        killed = processes.kill(markers)
+        found, empty_looks = found or bool(killed), 0 if killed else empty_looks + 1
+        time.sleep(0.005)
+    return found or empty_looks < 2
 
 
 def _start_keeper(
@@ -89,7 +111,7 @@ def _start_keeper(
 
 
 def _was_spawned(folder: str) -> bool:
-    return os.path.lexists(files.native(folder + "/alive"))
+    return files.exists(folder + "/alive")
 
 
 def _is_kept(folder: str) -> bool:
@@ -109,9 +131,5 @@ def _nonce(folder: str) -> str:
     return str(json.loads(files.read(folder + "/job.json", 4 << 20).decode())["nonce"])
 
 
-def _processes(folder: str, nonce: str) -> List[processes.Process]:
-    markers = [
-        processes.marker(nonce, layout.attempt_number(folder), part) for part in ("keeper", 0)
-    ]
-    found = {process for marker in markers for process in processes.find(marker)}
-    return sorted(found, key=lambda process: (process[1], process[0]))
+def _markers(folder: str, nonce: str) -> List[str]:
+    return [processes.marker(nonce, layout.attempt_number(folder), part) for part in ("keeper", 0)]

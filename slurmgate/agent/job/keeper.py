@@ -13,17 +13,19 @@ from typing import List
 from .. import files, layout
 from . import processes, supervisor
 
+_GIVE_UP_AFTER = 10.0
+
 
 def main(arguments: List[str]) -> int:
     folder, nonce, job = map(files.wire, arguments)
     for number in (signal.SIGTERM, signal.SIGINT, signal.SIGHUP):
         signal.signal(number, lambda *_: None)  # they are the supervisor's to act on
-    if not _become_the_keeper(folder) or os.fork():
+    if not _become_the_keeper(folder) or _fork():
         return 0  # the agent waits for this process, and the job is nobody's child
     with contextlib.suppress(OSError):
         files.mark(folder + "/note-spawned", job)
     processes.adopt_orphans()
-    child = os.fork()
+    child = _fork()
     if child == 0:
         return supervisor.main([*arguments, "0", "0"])
     status = os.waitpid(child, 0)[1]
@@ -33,6 +35,10 @@ def main(arguments: List[str]) -> int:
     with contextlib.suppress(OSError):
         files.mark(folder + "/note-status", str(code))
     return 0
+
+
+def _fork() -> int:
+    return processes.start_patiently(os.fork, time.sleep)
 
 
 def _become_the_keeper(folder: str) -> bool:
@@ -50,10 +56,13 @@ def _become_the_keeper(folder: str) -> bool:
 
 def _kill_leftovers(marker: str) -> None:
     """There are any only if the supervisor crashed."""
-    for _ in range(200):
-        left = processes.find(marker, os.getpid())
-        if not left:
+    deadline = time.monotonic() + _GIVE_UP_AFTER
+    while time.monotonic() < deadline:
+        processes.kill_children()
+        left = processes.kill([marker], os.getpid())
+        with contextlib.suppress(ChildProcessError):
+            while os.waitpid(-1, os.WNOHANG)[0]:
+                pass
+        if not left and not processes.has_children():
             return
-        for process in left:
-            processes.send(process, signal.SIGKILL)
-        time.sleep(0.05)
+        time.sleep(0.005)

@@ -1,12 +1,18 @@
-"""Finds and signals all of a workload's processes, and no others."""
+"""Starts processes, and finds and signals all of a workload's, and no others."""
 
 import contextlib
+import errno
 import os
-from typing import Dict, Optional, Set, Tuple
+import signal
+from typing import Callable, Dict, List, Optional, Set, Tuple, TypeVar
+
+T = TypeVar("T")
 
 MARKER = "SLURMGATE_JOB_MARKER"
 
 _PR_SET_CHILD_SUBREAPER = 36
+_MAX_LISTINGS = 100
+_START_PAUSES = (0.1, 0.2, 0.5, 1.0) + (2.0,) * 30
 
 Process = Tuple[int, int]  # its id, and its start time, which tells it from a later user of the id
 
@@ -24,21 +30,70 @@ def adopt_orphans() -> None:
         ctypes.CDLL(None).prctl(_PR_SET_CHILD_SUBREAPER, 1, 0, 0, 0)
 
 
+def is_shortage(error: OSError) -> bool:
+    """Whether the machine lacks processes, memory or descriptors, which may well pass."""
+    return error.errno in (errno.EAGAIN, errno.ENOMEM, errno.EMFILE, errno.ENFILE)
+
+
+def start_patiently(start: Callable[[], T], sleep: Callable[[float], None]) -> T:
+    """Start a process, and wait out a shortage for about a minute."""
+    for pause in _START_PAUSES:
+        try:
+            return start()
+        except OSError as error:
+            if not is_shortage(error):
+                raise
+        sleep(pause)
+    return start()
+
+
+def has_children() -> bool:
+    """After `adopt_orphans`, having none proves that no descendant is left. No search can."""
+    try:
+        os.waitid(os.P_ALL, 0, os.WEXITED | os.WNOHANG | os.WNOWAIT)
+    except (ChildProcessError, AttributeError):
+        return False
+    return True
+
+
+def kill_children() -> None:
+    """Kill each child with its process group, which no fork can outrun.
+
+    A child's id and its group's cannot pass to a stranger until the child is reaped.
+    """
+    for pid in sorted(_all_ids(), reverse=True):
+        fields = _fields(pid)
+        if fields and int(fields[1]) == os.getpid():
+            group, session = int(fields[2]), int(fields[3])
+            with contextlib.suppress(OSError):
+                os.kill(-group if group > 1 and session != os.getsid(0) else pid, signal.SIGKILL)
+
+
 def identify(pid: int) -> Optional[Process]:
     status = _status(pid)
     return None if status is None else (pid, status[1])
 
 
-def find(value: str, ancestor: Optional[int] = None) -> Set[Process]:
-    """Live processes that carry the marker or descend from `ancestor`, and their descendants."""
-    needle = "\0{}={}\0".format(MARKER, value).encode()
+def find(markers: List[str], ancestor: Optional[int] = None) -> Set[Process]:
+    """Live processes that carry a marker or descend from `ancestor`, and their descendants.
+
+    A process may fork and exit between the listing and its turn. So the listing is repeated until
+    it shows nothing new.
+    """
+    needles = ["\0{}={}\0".format(MARKER, value).encode() for value in markers]
     table: Dict[int, Tuple[int, int]] = {}
-    with contextlib.suppress(FileNotFoundError):
-        for pid in map(int, filter(str.isdigit, os.listdir("/proc"))):
-            status = _status(pid)
-            if status is not None and pid != os.getpid():
+    seen, found = {os.getpid()}, set()
+    for _ in range(_MAX_LISTINGS):
+        new = _all_ids() - seen
+        if not new:
+            break
+        seen |= new
+        for pid in new:
+            environment, status = b"\0" + _read(pid, "environ"), _status(pid)
+            if status is not None:
                 table[pid] = status
-    found = {pid for pid in table if needle in b"\0" + _read(pid, "environ")}
+                if any(needle in environment for needle in needles):
+                    found.add(pid)
     while True:
         children = {
             pid for pid, (parent, _) in table.items() if parent in found or parent == ancestor
@@ -48,18 +103,42 @@ def find(value: str, ancestor: Optional[int] = None) -> Set[Process]:
         found |= children
 
 
+def kill(markers: List[str], ancestor: Optional[int] = None) -> Set[Process]:
+    """Kill what `find` finds and return it. The youngest goes first, before it can fork."""
+    found = find(markers, ancestor)
+    for process in sorted(found, key=age_order, reverse=True):
+        send(process, signal.SIGKILL)
+    return found
+
+
+def age_order(process: Process) -> Tuple[int, int]:
+    return process[1], process[0]
+
+
 def send(process: Process, signal_number: int) -> None:
     if identify(process[0]) == process:
         with contextlib.suppress(OSError):
             os.kill(process[0], signal_number)
 
 
+def _all_ids() -> Set[int]:
+    try:
+        return set(map(int, filter(str.isdigit, os.listdir("/proc"))))
+    except FileNotFoundError:
+        return set()
+
+
 def _status(pid: int) -> Optional[Tuple[int, int]]:
     """A live process's parent and start time."""
-    fields = _read(pid, "stat").rpartition(b")")[2].split()
+    fields = _fields(pid)
     if len(fields) < 20 or (fields[0] in (b"Z", b"X") and fields[17] == b"1"):
         return None  # a zombie counts as live only while it has other threads
     return int(fields[1]), int(fields[19])
+
+
+def _fields(pid: int) -> List[bytes]:
+    """Those of /proc/PID/stat from the state on, or none if the process is gone."""
+    return _read(pid, "stat").rpartition(b")")[2].split()
 
 
 def _read(pid: int, name: str) -> bytes:

@@ -6,7 +6,7 @@ import select
 import signal
 import subprocess
 import time
-from typing import Any, Dict, List, Optional
+from typing import Any, Dict, List, Optional, Set, Union
 
 from .. import files
 from . import processes
@@ -15,6 +15,8 @@ from .log import Log
 
 _ENDING_SIGNALS = (signal.SIGTERM, signal.SIGINT, signal.SIGHUP)
 _FORWARDED_SIGNALS = (signal.SIGUSR1, signal.SIGUSR2)
+_LONGEST_PAUSE = 2.5  # between looks for a stop mark
+_LISTINGS_A_SECOND = 40  # of the attempt's folder, by all shards together
 _KILL_AFTER = 2.0
 _GIVE_UP_AFTER = 10.0  # a process stuck in the kernel is the scheduler's to deal with
 
@@ -34,6 +36,7 @@ class Runner:
             attempt.spec["nonce"], attempt.spec["attempt"], attempt.shard
         )
         self._began = self._next_look = self._last_answer = time.monotonic()
+        self._next_listing = self._next_lease_look = self._began
         self._signalled = False
         self._child: Optional[subprocess.Popen[bytes]] = None
         self._output, self._output_end = os.pipe()
@@ -49,9 +52,30 @@ class Runner:
         self.check()
         environment = dict(os.environ, **{processes.MARKER: self._marker})
         environment.update({name: files.native(value) for name, value in variables.items()})
+        try:
+            child = processes.start_patiently(
+                lambda: self._start(argv, environment, quiet), self.sleep
+            )
+        except OSError as error:
+            if not processes.is_shortage(error):
+                raise
+            detail = "no process could be started: {}".format(error.strerror)
+            raise InterruptedJobError("node_error", detail) from None
+        if isinstance(child, int):
+            return child
+        self._child = child
+        while child.poll() is None:
+            self._pump(max(self._next_look - time.monotonic(), 0))
+            self.check()
+        return child.returncode if child.returncode >= 0 else 128 - child.returncode
+
+    def _start(
+        self, argv: List[str], environment: Dict[str, str], quiet: bool
+    ) -> "Union[subprocess.Popen[bytes], int]":
+        """The process, or a status if the command is at fault. The node's shortage is raised."""
         output = subprocess.DEVNULL if quiet else self._output_end
         try:
-            self._child = subprocess.Popen(
+            return subprocess.Popen(
                 [files.native(word) for word in argv],
                 cwd=files.native(self._attempt.folder if quiet else self._attempt.work),
                 env=environment,
@@ -61,14 +85,11 @@ class Runner:
                 start_new_session=True,  # so that `kill 0` in a script spares the supervisor
             )
         except OSError as error:
+            if processes.is_shortage(error):
+                raise
             advice = _advice(argv[0], files.native(self._attempt.work), error)
             self._log.note("cannot start {}: {}. {}".format(argv[0], error.strerror, advice))
             return 127 if isinstance(error, FileNotFoundError) else 126
-        while self._child.poll() is None:
-            self._pump(max(self._next_look - time.monotonic(), 0))
-            self.check()
-        status = self._child.returncode
-        return status if status >= 0 else 128 - status
 
     def sleep(self, seconds: float) -> None:
         deadline = time.monotonic() + seconds
@@ -92,37 +113,51 @@ class Runner:
         if limit is not None and now - self._began > limit:
             raise InterruptedJobError("time_limit")
         if now >= self._next_look:
-            self._next_look = now + min(max((now - self._began) / 20, 0.25), 5)
+            self._next_look = now + min(max((now - self._began) / 10, 0.25), _LONGEST_PAUSE)
             self._look_at_disk(now)
 
     def _look_at_disk(self, now: float) -> None:
         try:
-            cause = self._attempt.stop_cause() or (
-                "lease" if self._attempt.lease_lapsed() else None
-            )
+            cause = self._stop_cause(now) or self._lease_cause(now)
         except OSError:
             # A file server may hiccup, but a lease that cannot be read is not being renewed.
             if now - self._last_answer > (self._attempt.spec["lease"] or 600):
                 raise
             return
-        self._last_answer = now
         if cause:
             raise InterruptedJobError(cause)
 
+    def _stop_cause(self, now: float) -> Optional[str]:
+        if now < self._next_listing:
+            return self._attempt.stop_cause(at_a_glance=True)
+        self._next_listing = now + self._attempt.spec["shards"] / _LISTINGS_A_SECOND
+        return self._attempt.stop_cause()
+
+    def _lease_cause(self, now: float) -> Optional[str]:
+        if now < self._next_lease_look:
+            return None
+        lapsed = self._attempt.lease_lapsed()
+        self._last_answer = now
+        self._next_lease_look = now + min((now - self._began) / 2, 1.5 * _LONGEST_PAUSE)
+        return "lease" if lapsed else None
+
     def end_processes(self) -> None:
         """TERM and then KILL whatever is left, since grandchildren outlive their parents."""
-        began, told = time.monotonic(), set()
+        began = time.monotonic()
+        told: Set[processes.Process] = set()
         while time.monotonic() - began < _GIVE_UP_AFTER:
-            left = processes.find(self._marker, os.getpid())
-            if not left:
-                break
-            for process in left:
-                if time.monotonic() - began > _KILL_AFTER:
-                    processes.send(process, signal.SIGKILL)
-                elif process not in told:
-                    told.add(process)
+            if time.monotonic() - began > _KILL_AFTER:
+                processes.kill_children()
+                left = processes.kill([self._marker], os.getpid())
+            else:
+                left = processes.find([self._marker], os.getpid())
+                for process in left - told:
                     processes.send(process, signal.SIGTERM)
                     processes.send(process, signal.SIGCONT)
+                told |= left
+            self._reap_orphans()
+            if not left and not processes.has_children():
+                break
             self._pump(0.05)
         self.drain()
 
