@@ -2,6 +2,7 @@
 
 Any account may have made the folder or a file in it. So no link is followed, nothing is written,
 and no file is ever removed, which would let two processes lock two files of the same name.
+The files are read-only, except on NFS, which gives an exclusive lock only to one who may write.
 """
 
 import contextlib
@@ -20,6 +21,8 @@ FREE, HELD = "free", "held"
 
 _KEPT_FOR = 120.0  # a connection can die unseen between the lock and the job
 _READ_ONLY = os.O_RDONLY | os.O_NOFOLLOW | os.O_NONBLOCK
+_READ_WRITE = os.O_RDWR | os.O_NOFOLLOW | os.O_NONBLOCK
+_MODE, _NFS_MODE = 0o444, 0o666
 
 _reserved: Dict[str, List[int]] = {}
 
@@ -42,14 +45,21 @@ def inspect_locks(folder: str, uuids: List[str]) -> Dict[str, str]:
 def lock_gpus(folder: str, uuids: List[str], count: int, ticket: str) -> List[str]:
     """Lock `count` of these GPUs or none, and keep them under the ticket for `spawn_job`."""
     taken: Dict[str, int] = {}
+    faults: List[OSError] = []
     with _shared_folder(folder) as parent:
         for uuid in uuids:
             if len(taken) < count:
-                with contextlib.suppress(OSError):
+                try:
                     taken[uuid] = _lock(parent, uuid, fcntl.LOCK_EX)
+                except BlockingIOError:
+                    pass
+                except OSError as error:
+                    faults.append(OSError(error.errno, error.strerror, folder + "/" + _name(uuid)))
     _reserved[ticket] = list(taken.values())
     if len(taken) < count:
         unlock_gpus(ticket)
+        if faults and len(uuids) - len(faults) < count:
+            raise faults[0]  # no wait would help
         return []
     expiry = threading.Timer(_KEPT_FOR, unlock_gpus, [ticket])
     expiry.daemon = True
@@ -92,19 +102,43 @@ def _shared_folder(folder: str) -> Iterator[int]:
 
 
 def _lock(parent: int, uuid: str, kind: int) -> int:
+    name = _name(uuid)
     try:  # without O_CREAT, which Linux can refuse on another account's file in such a folder
-        descriptor = _open_patiently(_name(uuid), _READ_ONLY, dir_fd=parent)
+        descriptor = _open_patiently(name, _READ_ONLY, dir_fd=parent)
     except FileNotFoundError:
-        with contextlib.suppress(FileExistsError):
-            os.close(_open_patiently(_name(uuid), os.O_CREAT | os.O_EXCL, dir_fd=parent))
-        descriptor = _open_patiently(_name(uuid), _READ_ONLY, dir_fd=parent)
+        _create(parent, name)
+        descriptor = _open_patiently(name, _READ_ONLY, dir_fd=parent)
+    try:
+        return _take(descriptor, kind)
+    except OSError as error:
+        if error.errno != errno.EBADF:
+            raise
+    return _take(_open_patiently(name, _READ_WRITE, dir_fd=parent), kind)
+
+
+def _create(parent: int, name: str) -> None:
+    """Lock it once, to learn which mode lets every account do so on this disk."""
+    with contextlib.suppress(FileExistsError):
+        made = _open_patiently(name, _READ_ONLY | os.O_CREAT | os.O_EXCL, dir_fd=parent)
+        with contextlib.suppress(OSError):
+            os.close(_take(made, fcntl.LOCK_EX))
+
+
+def _take(descriptor: int, kind: int) -> int:
+    """Lock the descriptor, or close it."""
     try:
         status = os.fstat(descriptor)
         if not stat.S_ISREG(status.st_mode) or status.st_nlink != 1 or status.st_size:
             raise OSError(errno.EINVAL, "Not an empty file with one name")
-        if status.st_uid == os.getuid():
-            os.fchmod(descriptor, 0o444)  # whatever the umask; this also keeps tmp cleaners away
-        fcntl.flock(descriptor, kind | fcntl.LOCK_NB)
+        own = status.st_uid == os.getuid()
+        if own:  # whatever the umask; this also keeps tmp cleaners away
+            os.fchmod(descriptor, _NFS_MODE if stat.S_IMODE(status.st_mode) == _NFS_MODE else _MODE)
+        try:
+            fcntl.flock(descriptor, kind | fcntl.LOCK_NB)
+        except OSError as error:
+            if own and error.errno == errno.EBADF:
+                os.fchmod(descriptor, _NFS_MODE)
+            raise
     except OSError:
         os.close(descriptor)
         raise
@@ -115,9 +149,9 @@ def _open_patiently(path: str, flags: int, **where: int) -> int:
     """Another account may be between making it and opening it up."""
     for _ in range(10):
         with contextlib.suppress(PermissionError):
-            return os.open(path, flags, 0o444, **where)
+            return os.open(path, flags, _MODE, **where)
         time.sleep(0.05)
-    return os.open(path, flags, 0o444, **where)
+    return os.open(path, flags, _MODE, **where)
 
 
 def _name(uuid: str) -> str:
