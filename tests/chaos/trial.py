@@ -1,56 +1,21 @@
-"""One run under random faults. Its seed fixes the faults, though not how they interleave."""
+"""Plays one run under its faults, and notes which of them really struck."""
 
 import contextlib
 import random
+import secrets
 import signal
 import time
 from pathlib import Path
 
-from tests.support.forked import STEPS, Pause, Witness
+from tests.chaos.cluster import MOST_SHARDS, command_lines
+from tests.chaos.faults import ENDING, OUTAGE, SBATCH_FAULTS, Faults
+from tests.chaos.workload import PURGEABLE, Workload
+from tests.support.forked import Pause, process_state
 from tests.support.relay import Relay, relayed_config
+from tests.support.site import ENDED
 
-# Those that strike while the controller is paused at a step, or else while the workload runs.
-BLOWS = (
-    *("kill, run again", "kill, resume", "kill, finalize", "kill, lease", "SIGINT", "SIGTERM"),
-    *("reset", "stall", "scancel", "requeue", "racing finalize", "other request", "none"),
-)
-# Those that are there from the start, with how likely each is.
-CONDITIONS = {
-    "lost sbatch reply": 0.15,
-    "late job": 0.05,
-    "failed sbatch": 0.05,
-    "failed queries": 0.2,
-    "twin": 0.2,
-    "failing workload": 0.3,
-    "neighbours": 0.25,
-}
-_ENDING = {"kill, finalize", "kill, lease", "SIGINT", "SIGTERM", "scancel", "racing finalize"}
-
-# A trial asks for a fault by leaving a file, which the shim uses up.
-_SBATCH = r"""
-key=$(printf '%s\n' "$@" | sed -n 's/^--job-name=slurmgate-//p')
-asked() { [[ -e $STATE.$key.$1 ]] && rm "$STATE.$key.$1"; }
-if asked lost-sbatch-reply; then "$REAL" "$@" >/dev/null
-elif asked late-job; then (sleep 2; "$REAL" "$@") </dev/null >/dev/null 2>&1 &
-elif ! asked failed-sbatch; then exec "$REAL" "$@"
-fi
-echo 'sbatch: error: Batch job submission failed: Socket timed out on send/recv operation' >&2
-exit 1
-"""
-_SQUEUE = r"""
-for asked in "$STATE".*; do
-    if [[ -e $asked ]] && rm "$asked"; then
-        echo 'slurm_load_jobs error: Socket timed out on send/recv operation' >&2
-        exit 1
-    fi
-done
-exec "$REAL" "$@"
-"""
-
-
-def install_shims(site):
-    site.shim("sbatch", _SBATCH)
-    site.shim("squeue", _SQUEUE)
+_PARTITIONS = {"preemption": "spot", "preemption with grace": "spot-grace"}
+_RETRY_IS_STAGED = Pause("after", "materialize", skip=1)
 
 
 def until(condition, seconds=120):
@@ -61,76 +26,147 @@ def until(condition, seconds=120):
 
 
 class Trial:
-    def __init__(self, site, seed, number):
+    def __init__(self, site, seed, number, faults=None):
         self.site, self.number = site, number
         self.key = f"c-{number}"  # so c-1 is a prefix of c-10 and c-100
         self._dice = dice = random.Random(f"{seed}/{number}")
-        self.blow = dice.choice(BLOWS)
-        self.conditions = [name for name, odds in CONDITIONS.items() if dice.random() < odds]
-        step = dice.choice([dice.choice(STEPS), dice.randint(1, 25), None])
-        self.pause = Pause(dice.choice(["before", "after"]), step) if step else None
-        if self.blow == "requeue":
-            self.pause = None  # it takes a running job
-        self.workload = Witness(site, self.key, 3 * ("failing workload" in self.conditions))
-        self.other_request = Witness(site, f"{self.key}-other")
+        self.faults = faults = faults or Faults.draw(dice)
+        self.commit = dice.choice(site.commits)
+        self.disk = site.disks[number % len(site.disks)]
+        # gc is told to keep nothing, which would let other runs' keys be used again.
+        self.root = self.disk / (site.root.name + f"-{self.key}" * ("gc" in faults))
+        self.folder = site.folder / self.key
+        self.workload = Workload(site, self.key, 3 * ("failing workload" in faults), faults.how)
+        self.other_request = Workload(site, f"{self.key}-other")
+        self.token = secrets.token_hex(16)
+        self.token_was_in_arguments = False
         self.neighbours = []  # ids of jobs that look like this run's
         self.judges = []  # commands whose exit code is a verdict
         self.commands = []
-        self.folder = site.folder / self.key
-        self._partition = dice.choice(["compute-1", "compute-0", "compute-0"])
-        self._relay = None
+        self._struck = set()
+        self._requests = {}  # a file that a shim uses up, and its fault
+        self._option = Path(f"{site.root}.sbatch.{self.key}.option")
+        self._forgotten = Path(f"{site.root}.squeue/forget.{self.key}")
+        self._relay = self._seat = self._gc = None
 
     def __str__(self):
-        faults = ", ".join([f"{self.blow} ({self.pause or 'running'})", *self.conditions])
-        return f"run {self.number}: {faults}"
-
-    @property
-    def may_be_cancelled(self):
-        return self.blow in _ENDING or self.blow == "requeue"
+        return f"run {self.number} in {self.disk}: {self.faults}"
 
     def jobs(self):
-        return [job for job in self.site.jobs(self.key) if job["id"] not in self.neighbours]
+        named = (job for job in self.site.history() if job.name == f"slurmgate-{self.key}")
+        return [job for job in named if job.id not in self.neighbours]
+
+    @property
+    def struck(self):
+        starts, exits = self.workload.starts, self.workload.exits
+        seen = {
+            "shards": len({start.shard for start in starts}) > 1,
+            "retries": any(not start.attempt.endswith("-1") for start in starts),
+            "fallback": starts,
+            "secret": self.token in self.workload.tokens,
+            "srun step": self.workload.held,
+            "failing workload": "3" in exits.values(),
+            "neighbours": self.neighbours,
+            "gc": self._gc and self._gc.process.poll() == 0,
+        }
+        return self._struck | {name for name in self.faults.conditions if seen.get(name)}
 
     def play(self):
         """Returns when no controller of the run is left."""
+        faults = self.faults
         self.folder.mkdir()
         with contextlib.ExitStack() as stack:
+            self._prepare(stack)
             stack.callback(lambda: [command.kill() for command in self.commands])
-            if self.blow in ("reset", "stall"):
-                self._relay = stack.enter_context(Relay(self.site.lab.jump_port))
-            self._prepare()
-            first = self._run(pause=self.pause)
+            meets_retry = faults.is_retried and "plain finalize" in faults
+            first = self._run(pause=_RETRY_IS_STAGED if meets_retry else faults.pause)
             twins = []
-            if "twin" in self.conditions:
+            if "twin" in faults:
                 twins.append(self._run(self._dice.choice(["out", "twin"])))
-            until(lambda: first.paused or first.ended or self.workload.starts)
-            if self.pause and not until(lambda: first.paused or first.ended, 1):
-                self.workload.release()  # the step comes later, if at all
-                until(lambda: first.paused or first.ended)
-            self._strike(first, twins)
+                self._struck.add("twin")
+            self._await_moment(first)
+            self._look_alongside(first, meets_retry)
+            if self._strike(first, twins):
+                self._struck.add(faults.blow)
             # Where the blow should end the run, nothing else may: that would hide an orphan.
-            if self.blow not in _ENDING or self.blow == "scancel":
+            if faults.blow not in ENDING or faults.blow == "scancel":
                 self.workload.release()
+            if meets_retry and until(lambda: first.paused or first.ended) and first.paused:
+                self._finalize_plainly(first).process.wait()
             for command in self.commands:
-                until(lambda command=command: command.go_on().ended, 180)
+                until(lambda command=command: command.go_on().ended, 240)
                 command.process.wait(0)
 
-    def _prepare(self):
-        root = self.site.root
-        for name in {"lost sbatch reply", "late job", "failed sbatch"} & {*self.conditions}:
-            Path(f"{root}.sbatch.{self.key}.{name.replace(' ', '-')}").touch()
-        if "failed queries" in self.conditions:
-            for index in range(2):
-                Path(f"{root}.squeue.{self.key}.{index}").touch()
-        if "neighbours" in self.conditions:
-            lab, held = self.site.lab, ("--parsable", "--hold", "--wrap=true")
+    def _prepare(self, stack):
+        site, faults = self.site, self.faults
+        stack.callback(self._withdraw_requests)
+        if faults.blow in ("reset", "stall"):
+            self._relay = stack.enter_context(Relay(site.lab.jump_port))
+        elif faults.blow in _PARTITIONS:
+            self._seat = site.seats.get()
+            stack.callback(site.seats.put, self._seat)
+            self._option.write_text(f"--gres={self._seat}:1\n")
+        elif faults.blow == "purged file":
+            self._option.write_text("--hold\n")
+        for name in faults.conditions.intersection(SBATCH_FAULTS):
+            self._requests[Path(f"{site.root}.sbatch.{self.key}.{name.replace(' ', '-')}")] = name
+        for index in range(2 * ("failed queries" in faults)):
+            self._requests[Path(f"{site.root}.squeue/fail.{self.key}.{index}")] = "failed queries"
+        for request in self._requests:
+            request.touch()
+        if "neighbours" in faults:
+            lab, held = site.lab, ("--parsable", "--hold", "--wrap=true")
             for key in (self.key, f"{self.key}x"):
                 comment = f"--comment=slurmgate:{key}:{'0' * 16}:{'0' * 16}:1:0"  # another root's
                 done = lab.run(lab.program("sbatch"), *held, f"-Jslurmgate-{key}", comment)
                 self.neighbours.append(done.stdout.strip())
 
+    def _withdraw_requests(self):
+        self._struck |= {name for request, name in self._requests.items() if not request.exists()}
+        if Path(f"{self.site.root}.sacct.{self.key}").exists():
+            self._struck.add(OUTAGE)
+        for request in (*self._requests, self._option, self._forgotten):
+            request.unlink(missing_ok=True)
+
+    def _await_moment(self, first):
+        if self.faults.blow == "purged file":
+            until(lambda: first.ended or self.jobs())
+            return
+
+        def is_stopped():
+            return first.paused or first.ended
+
+        def is_running():
+            attached = "detach" not in self.faults or "held" in first.text
+            return attached and len(self.workload.held) >= self.faults.shards
+
+        until(lambda: is_stopped() or is_running())
+        if "secret" in self.faults:
+            token = self.token.encode()
+            self.token_was_in_arguments = any(token in line for _, line in command_lines())
+        if self.faults.pause and not until(is_stopped, 1):
+            self.workload.release()  # the step comes later, if at all
+            until(is_stopped)
+
+    def _look_alongside(self, first, meets_retry):
+        if "gc" in self.faults:
+            # A run that has ended may be removed, and its key may then start another.
+            eager = not self.workload.released and not first.ended
+            self._gc = self._spawn("gc", "--older-than", "0s" if eager else "1h", output=None)
+            if eager:
+                self._gc.process.wait()
+        if "plain finalize" in self.faults and not meets_retry:
+            self._finalize_plainly(first)
+
+    def _finalize_plainly(self, first):
+        if not first.ended:
+            self._struck.add("plain finalize")
+        return self._spawn("finalize", output="plain")
+
     def _strike(self, first, twins):
-        match self.blow:
+        """Whether the blow met what it was aimed at."""
+        blow, attached = self.faults.blow, not first.ended
+        match blow:
             case "kill, run again":
                 first.kill()
                 self._run()
@@ -148,42 +184,87 @@ class Trial:
                     controller.kill()
             case "SIGINT" | "SIGTERM":
                 for controller in (first, *twins):
-                    controller.go_on(signal.Signals[self.blow])
+                    controller.go_on(signal.Signals[blow])
             case "reset" | "stall":
-                getattr(self._relay, self.blow)()
-            case "scancel":
-                self._administer("scancel", "{}")
-            case "requeue":
-                self._administer("scontrol", "update", "JobId={}", "Requeue=1")
-                self._administer("scontrol", "requeue", "{}")
+                getattr(self._relay, blow)()
+            case "killed agent":
+                return self.site.kill_agent_of(first.process.pid)
             case "racing finalize":
                 self._spawn("finalize", "--cancel-if-active", output="finalize")
             case "other request":
                 until(lambda: first.go_on().ended or self.workload.starts)
-                script = self.other_request.release().script
-                self._spawn("run", "--", "bash", "-c", script, output="other").process.wait()
+                command = self.other_request.release().command
+                self._spawn("run", "--", *command, output="other").process.wait()
                 self._spawn("finalize", "--cancel-if-active", output="other").process.wait()
+            case _:
+                return self._strike_job()
+        return attached
+
+    def _strike_job(self):
+        blow, live = self.faults.blow, [job for job in self.jobs() if job.state not in ENDED]
+        if blow == "none" or not live:
+            return blow == "none"
+        if blow == "scancel":
+            return self._administer("scancel", *(job.id for job in live))
+        if blow == "purged file":
+            (self.root / "runs" / self.key / "attempt-1/work" / PURGEABLE).unlink()
+            self._option.unlink()
+            self._administer("scontrol", "release", ",".join(job.array for job in self.jobs()))
+            return True
+        if blow == OUTAGE:
+            self._forgotten.write_text("|".join({job.array for job in live}) + "\n")
+            return False  # it strikes when sacct is asked
+        return self._take_job_away()
+
+    def _take_job_away(self):
+        if not (held := self.workload.held):
+            return False
+        if self.faults.blow == "requeue":
+            job = self._dice.choice(sorted(held))
+            self._administer("scontrol", "update", f"JobId={job}", "Requeue=1")
+            self._administer("scontrol", "requeue", job)
+        else:
+            seats = f"--gres={self._seat}:{MOST_SHARDS - len(held) + 1}"  # one more than are free
+            urgent = ("--partition=urgent", seats, "--output=/dev/null", "--wrap=true")
+            self.site.lab.run(self.site.lab.program("sbatch"), *urgent)
+        return until(lambda: not all(map(process_state, held.values())))
 
     def _administer(self, *words):
-        for job in self.jobs():
-            self.site.lab.run(*(word.format(job["id"]) for word in words), admin=True, check=False)
+        return self.site.lab.run(*words, admin=True, check=False).returncode == 0
 
     def _run(self, output="out", pause=None):
-        lease = "8s" if self.blow == "kill, lease" else "1h"
-        flags = ("--partition", self._partition, "--lease", lease)
-        command = ("--", "bash", "-c", self.workload.script)
-        self.judges.append(self._spawn("run", *flags, *command, output=output, pause=pause))
-        return self.judges[-1]
+        """Start a controller that waits for the verdict."""
+        faults = self.faults
+        partition = _PARTITIONS.get(faults.blow, "compute-0")
+        flags = ["--source-sha", self.commit.sha, "--shards", faults.shards]
+        if faults.preferred:
+            flags += ["--preferred-partition", faults.preferred, "--fallback-partition", partition]
+        else:
+            flags += ["--partition", partition]
+        flags += ["--retries", int("retries" in faults)]
+        flags += ["--secret", "TOKEN"] * ("secret" in faults)
+        command = ("--", *self.workload.command)
+        if "detach" in faults:
+            if self._spawn("run", *flags, "--detach", *command, output=output).process.wait() == 0:
+                self._struck.add("detach")
+            judge = self._spawn("resume", output=output, pause=pause)
+        else:
+            flags += ["--lease", "8s" if faults.blow == "kill, lease" else "1h"]
+            judge = self._spawn("run", *flags, *command, output=output, pause=pause)
+        self.judges.append(judge)
+        return judge
 
     def _spawn(self, verb, *words, output="out", pause=None):
-        connection = self.site.connection
+        lab = self.site.lab
+        config, host = lab.ssh_config, "ci-slurm-direct"  # one handshake in place of two
         if self._relay:
-            relayed = relayed_config(
-                self.site.lab, self._relay, self.folder / str(len(self.commands))
-            )
-            connection[connection.index("--ssh-config") + 1] = relayed
-        named = ("--run-key", self.key, "--output", self.folder / output)
+            config = relayed_config(lab, self._relay, self.folder / str(len(self.commands)))
+            host = lab.ssh_host
+        flags = ["--ssh-config", config, "--ssh-host", host, "--expected-uid", lab.uid]
+        flags += ["--remote-root", self.root]
+        if output:
+            flags += ["--run-key", self.key, "--output", self.folder / output]
+        env = {"TOKEN": self.token} if verb == "run" and "secret" in self.faults else {}
         home = f"{self.key}/home"
-        command = self.site.spawn(verb, *connection, *named, *words, home=home, pause=pause)
-        self.commands.append(command)
-        return command
+        self.commands.append(self.site.spawn(verb, *flags, *words, home=home, env=env, pause=pause))
+        return self.commands[-1]

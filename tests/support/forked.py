@@ -40,6 +40,7 @@ STEPS = (
 class Pause(NamedTuple):
     when: str  # "before" or "after"
     step: str | int  # a number stands for the Nth exchange with the agent, whatever it is
+    skip: int = 0  # how often to let that step pass first
 
     def __str__(self):
         return f"{self.when}-{self.step}"
@@ -56,13 +57,14 @@ def _step(operation, arguments):
 
 
 def _arm(pause):
-    exchange, count, armed = Link.exchange, 0, True
+    exchange, count, reached = Link.exchange, 0, 0
 
     def reach(when, names):
-        nonlocal armed
-        if armed and when == pause.when and pause.step in names:
-            armed = False
-            os.kill(os.getpid(), signal.SIGSTOP)
+        nonlocal reached
+        if when == pause.when and pause.step in names:
+            reached += 1
+            if reached == pause.skip + 1:
+                os.kill(os.getpid(), signal.SIGSTOP)
 
     async def watched(link, operation, arguments, *rest, **named):
         nonlocal count
