@@ -72,6 +72,11 @@ def _shown(value: object) -> str:
         return "too large to show"
 
 
+def byte_size(value: str) -> int:
+    """The bytes that a program is given for this text, which is what the kernel's limits count."""
+    return len(value.encode(errors="replace"))
+
+
 def text(value: object) -> str:
     if not isinstance(value, str) or not value.strip():
         raise ValueError("it must be a string that is not empty")
@@ -81,8 +86,8 @@ def text(value: object) -> str:
 def any_text(value: object) -> str:
     if not isinstance(value, str):
         raise ValueError("it must be a string; put it in quotes")
-    if len(value) > MAX_TEXT or "\0" in value:
-        raise ValueError("it must be at most 64 KiB, with no NUL character")
+    if byte_size(value) > MAX_TEXT or "\0" in value:
+        raise ValueError("it must be at most 64 KiB in UTF-8, with no NUL character")
     return value
 
 

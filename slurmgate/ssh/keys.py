@@ -12,6 +12,7 @@ from cryptography.hazmat.primitives import serialization
 from cryptography.hazmat.primitives.asymmetric import ec, ed25519, rsa
 
 from slurmgate.model.errors import InputError
+from slurmgate.model.settings import byte_size
 
 MAX_KEY_BYTES = 32 * 1024
 
@@ -101,7 +102,7 @@ class ClientKey:
 
 
 def _unwrapped(text: str, origin: str) -> tuple[str, str]:
-    if len(text) > MAX_KEY_BYTES:
+    if byte_size(text) > MAX_KEY_BYTES:
         raise InputError(f"{origin} is larger than 32 KiB. It should hold one private key.")
     if found := _ARMOUR.search(text):
         if "ENCRYPTED" in found[1] or "Proc-Type:" in found[2]:

@@ -7,7 +7,7 @@ from attrs import field, frozen
 
 from slurmgate.model.clusters import Xpk
 from slurmgate.model.errors import InputError
-from slurmgate.model.settings import Settings, choice, integer, word
+from slurmgate.model.settings import Settings, byte_size, choice, integer, word
 
 _PROJECT = word(r"([a-z][a-z0-9.-]{0,62}:)?[a-z][a-z0-9-]{0,29}", "a Google Cloud project's id")
 _ZONE = word(r"[a-z]{1,20}-[a-z]{1,20}[0-9]{1,3}-[a-z0-9]{1,8}", "a zone, such as us-east5-b")
@@ -112,7 +112,7 @@ def _reservation(value: object) -> str:
 
 
 def _arguments(value: object) -> tuple[str, ...]:
-    if isinstance(value, str) and len(value) <= _MAX_ARGUMENTS:
+    if isinstance(value, str) and byte_size(value) <= _MAX_ARGUMENTS:
         try:
             value = shlex.split(value.lstrip("\ufeff"))
         except ValueError:
@@ -120,7 +120,7 @@ def _arguments(value: object) -> tuple[str, ...]:
     if (
         not isinstance(value, list | tuple)
         or not all(isinstance(word, str) and word and word.isprintable() for word in value)
-        or sum(map(len, value)) > _MAX_ARGUMENTS
+        or sum(map(byte_size, value)) > _MAX_ARGUMENTS
     ):
         raise InputError(f"{_ARGUMENTS} must be printable words, at most 16 KiB in all.")
     for flag, _, given in (each.partition("=") for each in value):
