@@ -3,7 +3,6 @@
 import json
 import os
 import re
-import shutil
 from collections.abc import Awaitable, Callable, Mapping, Sequence
 from typing import Any
 
@@ -12,6 +11,7 @@ from attrs import field, frozen
 from slurmgate.backends.base import UnansweredError
 from slurmgate.backends.local import run_locally
 from slurmgate.model.errors import ConnectionLostError, InfrastructureError, InputError
+from slurmgate.model.programs import find_program
 from slurmgate.model.text import printable
 from slurmgate.workspace import bundle
 from slurmgate.workspace.commands import Completed
@@ -102,7 +102,7 @@ class Kubectl:
         return finished
 
     def _argv(self, *arguments: str) -> list[str]:
-        program = shutil.which("kubectl", path=self.environment.get("PATH"))
+        program = find_program("kubectl", self.environment)
         if program is None:
             raise InputError("kubectl is not on PATH. Install it.")
         where = {"context": self.context, "namespace": self.namespace}

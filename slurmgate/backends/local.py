@@ -1,6 +1,7 @@
 """Runs a back end's own tool on this machine, with no shell and with bounded output."""
 
 import contextlib
+import errno
 import os
 import signal
 import subprocess
@@ -8,7 +9,11 @@ from collections.abc import Mapping, Sequence
 
 import trio
 
+from slurmgate.backends.base import UnansweredError
+from slurmgate.model.errors import InfrastructureError
+from slurmgate.model.programs import child_environment
 from slurmgate.model.tasks import open_tasks
+from slurmgate.model.text import printable
 from slurmgate.workspace.commands import Completed
 
 _MAX_OUTPUT = 16 << 20
@@ -24,9 +29,20 @@ async def run_locally(
 ) -> Completed:
     """It has a process group of its own: Ctrl-C spares it, and a cancel ends all of it."""
     pipe = subprocess.PIPE
-    process = await trio.lowlevel.open_process(
-        argv, stdin=pipe, stdout=pipe, stderr=pipe, env=environment, cwd=cwd, start_new_session=True
-    )
+    try:
+        process = await trio.lowlevel.open_process(
+            argv,
+            stdin=pipe,
+            stdout=pipe,
+            stderr=pipe,
+            env=child_environment(environment),
+            cwd=cwd,
+            start_new_session=True,
+        )
+    except OSError as error:
+        may_pass = error.errno in (errno.EAGAIN, errno.ENOMEM)
+        message = printable(f"Cannot start {argv[0]}: {error.strerror}.")
+        raise (UnansweredError if may_pass else InfrastructureError)(message) from None
     assert process.stdin
     assert process.stdout
     assert process.stderr

@@ -9,7 +9,9 @@ from attrs import frozen
 
 from slurmgate import shipped
 from slurmgate.model.errors import InputError
+from slurmgate.model.programs import child_environment
 from slurmgate.model.text import printable
+from slurmgate.source.git import git_program
 
 _COMMIT = "@[0-9a-f]{40}"
 _NO_COMMIT = "@" + "0" * 40
@@ -134,8 +136,9 @@ def _create(path: Path, text: str) -> bool:
 
 def _git(folder: Path, *arguments: str) -> str:
     """The answer, or nothing if git has none."""
+    argv, variables = [git_program(), *arguments], child_environment()
     try:
-        done = subprocess.run(["git", *arguments], cwd=folder, capture_output=True, check=False)
+        done = subprocess.run(argv, cwd=folder, env=variables, capture_output=True, check=False)
     except OSError as error:
         raise InputError(f"git cannot be run: {error.strerror}. Install it.") from None
     return "" if done.returncode else done.stdout.decode(errors="surrogateescape").rstrip("\n")

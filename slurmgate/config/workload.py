@@ -9,12 +9,14 @@ from slurmgate.config.project import FILE, Project, from_table
 from slurmgate.model.clusters import Cluster
 from slurmgate.model.errors import InputError
 from slurmgate.model.plan import Image, Workload
+from slurmgate.model.programs import OWN_KEYS
 from slurmgate.model.request import Invocation, Request
 from slurmgate.model.settings import (
     MAX_TEXT,
     Layer,
     Settings,
     any_text,
+    byte_size,
     choice,
     items,
     table,
@@ -25,11 +27,11 @@ from slurmgate.model.settings import (
 image_digest = word(r"[0-9a-f]{64}", "a SHA-256 in 64 lowercase hex digits")
 
 _OWN_CREDENTIALS = re.compile(
-    r"SLURMGATE_.*|SLURM_(GATEWAY_)?SSH_.*|SLURM_KNOWN_HOSTS|SLURM_JWT|RUNPOD_API_KEY|KUBECONFIG|"
-    r"GOOGLE_APPLICATION_CREDENTIALS|CLOUDSDK_AUTH_.*",
+    rf"{OWN_KEYS.pattern}|SLURM_JWT|KUBECONFIG|GOOGLE_APPLICATION_CREDENTIALS|CLOUDSDK_AUTH_.*",
     re.IGNORECASE,
 )
-_MAX_SECRETS = 256 << 10
+_MAX_SECRETS = _MAX_WORDS = 256 << 10
+_MAX_SHELL_TEXT = 127 << 10  # Linux takes 128 KiB in one argument, and slurmgate adds a few lines
 _identifier = word(r"[A-Za-z_]\w{0,199}", "a variable name of letters, digits and _")
 _mount = word(r"/[^:,\n]*(:/[^:,\n]*(:r[ow])?)?", "written /there, /there:/here or /there:/here:ro")
 
@@ -61,7 +63,7 @@ def resolve(project: Project, request: Request, settings: Settings, suite: str |
     secrets = _secret_names(request, settings)
     for name in env.keys() & set(secrets):
         raise InputError(f"{name} is both a variable and a secret. Keep it as one of them.")
-    return Workload(
+    work = Workload(
         argv=command if isinstance(command, tuple) else (),
         shell=command if isinstance(command, str) else None,
         script=project.read_text(script) if script and not command else None,
@@ -70,6 +72,13 @@ def resolve(project: Project, request: Request, settings: Settings, suite: str |
         secrets=secrets,
         image=_image(project, settings, suite),
     )
+    in_one_shell = (work.setup, None if work.image else work.shell)
+    if sum(map(byte_size, filter(None, in_one_shell))) > _MAX_SHELL_TEXT:
+        raise InputError(
+            "The setup lines and the command are over 127 KiB together, the most that a shell "
+            "can be given. Move them into a committed script."
+        )
+    return work
 
 
 def secret_values(names: Sequence[str], request: Request, invocation: Invocation) -> dict[str, str]:
@@ -77,14 +86,14 @@ def secret_values(names: Sequence[str], request: Request, invocation: Invocation
     values = {name: given.get(name) or invocation.secret_source.get(name) or "" for name in names}
     for name, value in values.items():
         # These messages, unlike those of other settings, must never show the value.
-        if not isinstance(value, str) or "\0" in value or len(value) > MAX_TEXT:
+        if not isinstance(value, str) or "\0" in value or byte_size(value) > MAX_TEXT:
             raise InputError(f"The secret {name} must be text of at most 64 KiB, with no NUL.")
         if not value.strip():
             raise InputError(
                 f"The secret {name} has no value. Set that variable where slurmgate runs; in "
                 "Python, pass it in the request's `secret`."
             )
-    if sum(len(ascii(value)) for value in values.values()) > _MAX_SECRETS:
+    if sum(map(byte_size, values.values())) > _MAX_SECRETS:
         raise InputError("The secrets are over 256 KiB in all. Keep large ones on the cluster.")
     return values
 
@@ -106,9 +115,11 @@ def _secret_names(request: Request, settings: Settings) -> tuple[str, ...]:
 def _command(value: object) -> str | tuple[str, ...]:
     if isinstance(value, str):
         return text(value)
-    if not isinstance(value, list | tuple) or not value or len(repr(value)) > 4 * MAX_TEXT:
-        raise ValueError("it must be a string, or a list of words of at most 256 KiB")
-    return (text(value[0]), *map(any_text, value[1:]))
+    if isinstance(value, list | tuple) and 0 < len(value) <= _MAX_WORDS // 4:
+        words = (text(value[0]), *map(any_text, value[1:]))
+        if sum(byte_size(word) + 1 for word in words) <= _MAX_WORDS:
+            return words
+    raise ValueError("it must be a string, or a list of words of at most 256 KiB")
 
 
 def _variable(value: object) -> str:

@@ -1,6 +1,8 @@
 """Errors, named for the condition. Each message gives the cause and then the next step."""
 
-from typing import ClassVar
+from typing import ClassVar, TypeVar
+
+E = TypeVar("E", bound=Exception)
 
 
 class SlurmgateError(Exception):
@@ -45,3 +47,10 @@ class ConnectionLostError(InfrastructureError):
 
 class WorkspaceGoneError(InfrastructureError):
     """The machine that was made for an attempt no longer exists, nor anything that was on it."""
+
+
+def copy_of(error: E) -> E:
+    """The same error with no traceback, for one more caller, whatever its class is made from."""
+    copy = type(error).__new__(type(error), *error.args)
+    vars(copy).update(vars(error))
+    return copy

@@ -7,7 +7,6 @@ directories are part of the package and are never written to, which leaves nothi
 
 import contextlib
 import os
-import shutil
 import subprocess
 import threading
 from collections.abc import Mapping, Sequence
@@ -15,6 +14,7 @@ from pathlib import Path
 from typing import IO, Self, cast
 
 from slurmgate.model.errors import InfrastructureError, InputError
+from slurmgate.model.programs import child_environment, find_program
 from slurmgate.source.names import Algorithm
 
 EMPTY = Path(__file__).absolute().with_name("empty")
@@ -64,12 +64,12 @@ class Git:
         try:
             with _starting:
                 self._process = subprocess.Popen(
-                    [_program(), *options, *arguments],
+                    [git_program(), *options, *arguments],
                     stdin=subprocess.PIPE,
                     stdout=subprocess.PIPE,
                     stderr=subprocess.DEVNULL,
                     cwd=EMPTY,
-                    env=variables,
+                    env=child_environment(variables),
                     pass_fds=pass_fds,
                     # Otherwise Ctrl-C would reach git too, and look like a damaged repository.
                     start_new_session=True,
@@ -128,9 +128,7 @@ class Git:
         self.close()
 
 
-def _program() -> str:
-    # A relative entry in PATH could name a program in the checkout.
-    folders = os.pathsep.join(filter(os.path.isabs, os.get_exec_path()))
-    if program := shutil.which("git", path=folders):
+def git_program() -> str:
+    if program := find_program("git"):
         return program
     raise InputError("git is not on PATH. Install git on the machine that runs slurmgate.")

@@ -59,6 +59,13 @@ def explain_session(error: Exception, name: str) -> SlurmgateError:
     """As `explain_hop`, for the step after the last login."""
     reason = _reason(error)
     if isinstance(error, asyncssh.ChannelOpenError) and "connection closed" not in reason:
+        if (
+            error.code == asyncssh.OPEN_REQUEST_SESSION_FAILED
+        ):  # all that sshd says of a failed fork
+            return ConnectionLostError(
+                f"The login to {name} worked, but it runs no command: {reason}. Check that this "
+                "account may run commands there, and is not at its limit on processes."
+            )
         return InfrastructureError(
             f"The login to {name} worked, but it runs no command: {reason}. "
             "Check that this account may run commands there."

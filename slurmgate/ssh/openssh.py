@@ -70,6 +70,12 @@ _FAILURES: tuple[tuple[str, type[SlurmgateError], str], ...] = (
         "Ask the site to allow forwarding on the jump host.",
     ),
     (
+        r"fork( failed)?: |can(not|'t) fork|no more processes|resource temporarily unavailable"
+        r"|cannot allocate memory|(exec|shell) request failed",
+        ConnectionLostError,
+        "The account may be at its limit on processes there.",
+    ),
+    (
         r"connection (to \S+ )?(refused|reset|closed|timed out|aborted)|operation timed out"
         r"|no route to host|network is (unreachable|down)|host is down|broken pipe"
         r"|_exchange_identification|not responding|connect failed|stdio forwarding failed"

@@ -10,7 +10,7 @@ from attrs import define, field, frozen
 
 from slurmgate.agent import frames
 from slurmgate.model import codec
-from slurmgate.model.errors import ConnectionLostError, InfrastructureError
+from slurmgate.model.errors import ConnectionLostError, InfrastructureError, copy_of
 from slurmgate.model.text import printable, size_text
 from slurmgate.workspace import bundle
 from slurmgate.workspace.callers import caller
@@ -27,6 +27,14 @@ Reply = tuple[frames.Message, bytes]
 
 class GarbledError(ConnectionLostError):
     """What came back is not what an agent sends."""
+
+
+class SilenceError(ConnectionLostError):
+    """The connection is open, and nothing comes over it."""
+
+
+class NoPythonError(InfrastructureError):
+    """The login found no Python that starts."""
 
 
 @frozen
@@ -122,7 +130,7 @@ class Channel:
             del self._calls[number]
         if call.reply is None:
             assert self.failure
-            raise type(self.failure)(str(self.failure))
+            raise copy_of(self.failure)
         caller().received += call.reply_size
         return call.reply
 
@@ -163,7 +171,7 @@ class Channel:
             ):
                 await self.call("ping", (), b"")
             if self.last_heard < asked:
-                self.drop(ConnectionLostError("The connection fell silent."))
+                self.drop(SilenceError("The connection fell silent."))
 
     async def _receive(self) -> bytes:
         data = await self.stream.receive_some(1 << 20)
@@ -176,7 +184,7 @@ class Channel:
 
 def _check_noise(transport: Transport, noise: bytes) -> None:
     if bundle.NO_PYTHON in noise:
-        raise InfrastructureError(
+        raise NoPythonError(
             f"There is no Python 3.6 or later on {transport.name}. {transport.python_advice}"
         )
     if len(noise) > _MAX_NOISE:

@@ -1,10 +1,20 @@
 """Runs a program on the far side from an argument list."""
 
+import re
 from collections.abc import Mapping, Sequence
 
+import trio
 from attrs import frozen
 
-from slurmgate.workspace.link import Agent
+from slurmgate.workspace.link import Agent, ProcessLimit
+
+# The last words of bash, zsh, dash, busybox, tcsh, Python and Slurm at the limit on processes.
+_CANNOT_FORK = re.compile(
+    r"fork( failed)?: (resource temporarily unavailable|cannot allocate memory)|can(not|'t) fork"
+    r"|^no more processes|BlockingIOError: \[Errno 11\]|pthread_create.*temporarily unavailable",
+    re.IGNORECASE | re.MULTILINE,
+)
+_PAUSE_AFTER_DOUBT = 10.0
 
 
 @frozen
@@ -31,8 +41,21 @@ async def run_command(
     repeat: bool = True,
     unwanted: str | None = None,
 ) -> Completed:
-    """Raises RemoteError with the code ENOENT if there is no such program."""
+    """Waits out a limit on processes. Raises RemoteError with ENOENT if there is no such program.
+
+    A site's wrapper that could not fork may have done its work first. So without `repeat` its
+    answer is returned, after a pause that keeps the caller from using up its own tries.
+    """
     arguments = (argv, variables or {}, cleared, timeout, unwanted)
-    return await agent.ask(
-        Completed, "run_command", *arguments, timeout=timeout + 30, repeat=repeat
-    )
+    process_limit = ProcessLimit()
+    while True:
+        completed: Completed = await agent.ask(
+            Completed, "run_command", *arguments, timeout=timeout + 30, repeat=repeat
+        )
+        answered = completed.status == 0 and completed.stdout
+        if answered or not _CANNOT_FORK.search(completed.stderr):
+            return completed
+        if not repeat:
+            await trio.sleep(_PAUSE_AFTER_DOUBT)
+            return completed
+        await process_limit.wait(completed.words)

@@ -15,12 +15,20 @@ from slurmgate.model.errors import (
     InfrastructureError,
     RefusedError,
     SlurmgateError,
+    copy_of,
 )
 from slurmgate.model.events import Notice
 from slurmgate.model.result import HostKey
 from slurmgate.model.text import printable
 from slurmgate.workspace.callers import caller
-from slurmgate.workspace.channel import Channel, GarbledError, Hello, Reply
+from slurmgate.workspace.channel import (
+    Channel,
+    GarbledError,
+    Hello,
+    NoPythonError,
+    Reply,
+    SilenceError,
+)
 from slurmgate.workspace.transport import Transport
 
 T = TypeVar("T")
@@ -31,6 +39,11 @@ _FIRST_CONTACT = 12.0  # a wrong address should fail soon
 _OUTAGE = 600.0  # a cluster that has answered before is worth waiting for
 _REMEMBER_REFUSAL = 60.0  # many runs share a link, and a site may lock an account that keeps trying
 _SHORT_TRIES = 3
+_LOSSES_IN_A_ROW = 30
+_GOOD_LIFE = 0.5  # an agent that held a call for this long did not die of it
+_WAIT = "watch"  # the one operation that need never finish
+_STARTS_A_PROCESS = ("run_command", "spawn_job")
+_NO_ROOM = ("EAGAIN", "ENOMEM")
 
 
 class RemoteError(InfrastructureError):
@@ -45,6 +58,28 @@ class RemoteError(InfrastructureError):
             fix = ""
         super().__init__(printable(f"On the cluster, {path or 'the agent'}: {text}.") + fix)
         self.code = code
+
+
+class CutShortError(ConnectionLostError):
+    """The agent was in good order, and then lost: some sites end every process after a while."""
+
+
+class ProcessLimit:
+    """Waits for room for another process, which a login node limits for the whole account."""
+
+    def __init__(self) -> None:
+        self._waited = 0.0
+
+    async def wait(self, words: str) -> None:
+        """Pause before another try. Raises InfrastructureError once it has gone on too long."""
+        message = printable(f"No process can be started on the cluster ({words}).", 400)
+        if self._waited >= _OUTAGE:
+            raise InfrastructureError(f"{message} End some of the account's processes there.")
+        if not self._waited:
+            caller().notify(Notice(f"{message} Asking again.", warning=True))
+        pause = min(self._waited + 0.5, 5.0)
+        self._waited += pause
+        await trio.sleep(pause)
 
 
 @frozen
@@ -87,8 +122,17 @@ class Link:
     ) -> Reply:
         """One try on a live channel. After ConnectionLostError it may or may not have been done."""
         channel = await self._connected()
+        asked = trio.current_time()
         with trio.move_on_after(timeout):
-            reply = await channel.call(operation, arguments, payload)
+            try:
+                reply = await channel.call(operation, arguments, payload)
+            except ConnectionLostError as error:
+                fell_silent = isinstance(error, SilenceError)
+                alive_until = channel.last_heard if fell_silent else trio.current_time()
+                if isinstance(error, GarbledError) or alive_until - asked < _GOOD_LIFE:
+                    raise
+                self._failures = 0
+                raise CutShortError(str(error)) from None
             self._failures = 0
             return reply
         raise InfrastructureError(
@@ -106,7 +150,7 @@ class Link:
             with trio.move_on_after(1.0), contextlib.suppress(ConnectionLostError):
                 await channel.call("ping", (), b"")
             if channel.last_heard < asked:
-                channel.drop(ConnectionLostError("The connection fell silent."))
+                channel.drop(SilenceError("The connection fell silent."))
 
     def close(self) -> None:
         if self._channel:
@@ -121,7 +165,7 @@ class Link:
             if self._channel and not self._channel.failure:
                 break
             if self._failure and not isinstance(self._failure, ConnectionLostError):
-                raise type(self._failure)(str(self._failure))
+                raise copy_of(self._failure)
             # A single try that stalls can use up the time, and says nothing about the address.
             if self._next_try > give_up and self._failures != 1:
                 last = self._channel.failure if self._channel else self._failure
@@ -142,8 +186,10 @@ class Link:
             self._channel = await self._open()
             self._failure = None
         except SlurmgateError as failure:
-            self._failure = failure
-            if not isinstance(failure, ConnectionLostError):
+            # It was there before, so this is more likely a launcher that could not fork.
+            passing = self._hello and isinstance(failure, NoPythonError)
+            self._failure = ConnectionLostError(str(failure)) if passing else failure
+            if not isinstance(self._failure, ConnectionLostError):
                 self._next_try = trio.current_time() + _REMEMBER_REFUSAL
                 return
         # Also after a success, in case this channel breaks before it has carried anything.
@@ -208,20 +254,29 @@ class Agent:
         repeat: bool,
     ) -> Reply:
         losses = oddities = 0
+        process_limit = ProcessLimit()
+        # Work that outlasts every agent will never be done, so its losses do count in the end.
+        patient_until = math.inf if operation == _WAIT else trio.current_time() + _OUTAGE
         while True:
             try:
                 reply = await self.connection.exchange(operation, arguments, payload, timeout)
             except ConnectionLostError as error:
-                losses += 1
+                if isinstance(error, CutShortError) and trio.current_time() < patient_until:
+                    losses = oddities = 0
+                else:
+                    losses += 1
                 oddities += isinstance(error, GarbledError)
                 if not repeat:
                     raise
-                if oddities >= _SHORT_TRIES or losses >= 30:
+                if oddities >= _SHORT_TRIES or losses >= _LOSSES_IN_A_ROW:
                     raise InfrastructureError(str(error)) from None
                 continue
             if "error" not in reply[0]:
                 return reply
             failure = _shaped(reply[0]["error"], _Failure, operation)
+            if failure.code in _NO_ROOM and operation in _STARTS_A_PROCESS:
+                await process_limit.wait(failure.text)  # nothing ran, so even sbatch may go again
+                continue
             oddities += 1
             if failure.code not in ("ESTALE", "EIO") or oddities >= _SHORT_TRIES or not repeat:
                 raise RemoteError(failure.code, failure.text, failure.path)

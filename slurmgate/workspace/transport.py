@@ -12,6 +12,7 @@ from attrs import field, frozen
 
 from slurmgate.model.clusters import Machine
 from slurmgate.model.errors import ConnectionLostError, InputError, SlurmgateError
+from slurmgate.model.programs import child_environment, find_program
 from slurmgate.model.text import printable
 from slurmgate.workspace import bundle
 
@@ -84,14 +85,18 @@ class ProcessStream:
             await self._process.wait()
 
 
-async def open_process(argv: Sequence[str], environment: Mapping[str, str] | None = None) -> Stream:
+async def open_process(argv: Sequence[str], environment: Mapping[str, str] = os.environ) -> Stream:
+    """The program is given by its absolute path."""
     # Ctrl-C reaches the whole foreground group, and this stream must live to carry the cancel.
     # A new session would do that too, but ssh could then no longer ask for a second factor.
     pipe = subprocess.PIPE
     shielded = ["/bin/sh", "-c", 'trap "" INT; exec "$@"', "slurmgate", *argv]
-    process = await trio.lowlevel.open_process(
-        shielded, stdin=pipe, stdout=pipe, stderr=pipe, env=environment
-    )
+    try:
+        process = await trio.lowlevel.open_process(
+            shielded, stdin=pipe, stdout=pipe, stderr=pipe, env=child_environment(environment)
+        )
+    except OSError as error:  # at the limit on processes, which may pass
+        raise ConnectionLostError(printable(f"Cannot start {argv[0]}: {error.strerror}.")) from None
     return ProcessStream(process)
 
 
@@ -112,20 +117,16 @@ def pinned_ssh(name: str, route: "Route") -> Transport:
 
 
 def _own_ssh(host: str) -> Transport:
-    import shutil
-
     from slurmgate.ssh.openssh import explain_failure, ssh_command
 
-    argv = ssh_command(host, bundle.COMMAND)
-    if not shutil.which(argv[0]):
+    name, *arguments = ssh_command(host, bundle.COMMAND)
+    if (program := find_program(name)) is None:
         raise InputError("There is no ssh on PATH. Install OpenSSH's client, or pass --ssh-config.")
-    # A SendEnv in the user's config must find none of slurmgate's keys.
-    environment = {
-        k: v for k, v in os.environ.items() if not k.startswith(("SLURM_", "SLURMGATE_"))
-    }
+    # A SendEnv in the user's config must find nothing that redirects Slurm's commands.
+    environment = {k: v for k, v in os.environ.items() if not k.startswith("SLURM_")}
     return Transport(
         host,
-        lambda: open_process(argv, environment),
+        lambda: open_process([program, *arguments], environment),
         lambda stderr: explain_failure(host, stderr),
         start_timeout=90.0 if os.isatty(0) else 30.0,  # a person may be typing a code
     )
@@ -134,7 +135,5 @@ def _own_ssh(host: str) -> Transport:
 def _this_machine() -> Transport:
     names = _LOGIN_VARIABLES + _SLURM_VARIABLES
     environment = {name: os.environ[name] for name in names if name in os.environ}
-    # A relative entry would find programs in the current folder, which may be a checkout.
-    folders = environment.get("PATH", os.defpath).split(os.pathsep)
-    environment["PATH"] = os.pathsep.join(filter(os.path.isabs, folders))
-    return Transport("this machine", lambda: open_process(["sh", "-c", bundle.SCRIPT], environment))
+    argv = [find_program("sh") or "/bin/sh", "-c", bundle.SCRIPT]
+    return Transport("this machine", lambda: open_process(argv, environment))

@@ -17,6 +17,7 @@ from slurmgate.backends.xpk import ownership
 from slurmgate.backends.xpk.ownership import Marker
 from slurmgate.backends.xpk.settings import XpkSettings
 from slurmgate.model.errors import InfrastructureError, InputError
+from slurmgate.model.programs import find_program
 from slurmgate.model.text import printable
 from slurmgate.workspace.commands import Completed
 
@@ -119,9 +120,9 @@ class Cloud:
 
 
 def program(name: str) -> str:
-    if (path := shutil.which(name)) is None:
+    if (path := find_program(name)) is None:
         raise InputError(f"{name} is not on PATH, and the xpk back end needs it. Install it.")
-    return os.path.abspath(path)
+    return path
 
 
 def failure(what: str, done: Completed) -> str:
@@ -134,5 +135,4 @@ def failure(what: str, done: Completed) -> str:
 
 
 def _environment(folder: str) -> dict[str, str]:
-    inherited = {n: v for n, v in os.environ.items() if not n.startswith("SLURMGATE_")}
-    return {**inherited, **_QUIET, "KUBECONFIG": f"{folder}/kubeconfig", "TMPDIR": folder}
+    return {**os.environ, **_QUIET, "KUBECONFIG": f"{folder}/kubeconfig", "TMPDIR": folder}
