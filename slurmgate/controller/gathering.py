@@ -10,6 +10,7 @@ from slurmgate.backends.attempt import Attempt
 from slurmgate.backends.base import Backend
 from slurmgate.evidence import junit
 from slurmgate.evidence.folder import ARTIFACTS, OutputFolder
+from slurmgate.evidence.merged import MergedLog
 from slurmgate.model.observations import ShardTests
 from slurmgate.model.plan import Plan
 from slurmgate.model.result import Omission
@@ -25,19 +26,22 @@ class Gathering:
         self.tests: dict[int, ShardTests] = {}
         self.finished = False
         self._attempt, self._output = attempt, output
-        self.log = LogReader(attempt.folder, attempt.plan, output.write_log, attempt.notify)
+        self._merged = MergedLog(output, attempt.plan.shards, attempt.plan.limits.log_size)
+        self.log = LogReader(attempt.folder, attempt.plan, self._merged.write, attempt.notify)
         self._collector: Collector | None = None
         self._log_finished = False
 
     @property
     def omissions(self) -> list[Omission]:
-        return self.log.omissions + (self._collector.omissions if self._collector else [])
+        files = self._collector.omissions if self._collector else []
+        return self.log.omissions + self._merged.omissions + files
 
     async def collect(self, backend: Backend, patient: bool) -> None:
         """Can be cancelled and called again. `patient` waits for files that a slow disk hides."""
         attempt = self._attempt
         if not self._log_finished:
             await self.log.finish(attempt.snapshot.logs)
+            self._merged.finish()
             await self.log.append(backend.scheduler_log(attempt))
             self._output.end_log()
             self._log_finished = True
@@ -49,6 +53,7 @@ class Gathering:
         self.finished = True
 
     def abandon(self, why: str) -> None:
+        self._merged.finish()
         self._output.end_log()
         self.log.omissions.append(Omission("*", f"all that had not been collected yet. {why}"))
         self.finished = True
@@ -72,6 +77,7 @@ class Gathering:
             )
             if plan.reports.junit:
                 self.tests[shard] = await self._read_reports(shard, files)
+        await self._collector.collect_the_rest()
 
     async def _read_reports(self, shard: int, files: ShardFiles) -> ShardTests:
         plan = self._attempt.plan

@@ -12,7 +12,6 @@ from pathlib import Path
 from typing import BinaryIO
 
 from slurmgate.evidence.confined import Confined
-from slurmgate.evidence.labels import Labeller
 from slurmgate.model import codec, events
 from slurmgate.model.errors import InfrastructureError, InputError
 from slurmgate.model.result import FORMAT, Result
@@ -27,6 +26,10 @@ _CREATE = os.O_WRONLY | os.O_CREAT
 _MAX_DEPTH = 64
 
 
+def shard_log(shard: int) -> str:
+    return f"logs/shard-{shard}.log"
+
+
 class OutputFolder:
     def __init__(
         self, path: Path, scratch: "tempfile.TemporaryDirectory[str] | None" = None
@@ -36,7 +39,6 @@ class OutputFolder:
         self._scratch = scratch
         self._events: BinaryIO | None = None
         self._log_sizes: dict[str, int] = {}
-        self._labeller = Labeller()
         self._others: set[bytes] = set()
 
     @classmethod
@@ -97,7 +99,7 @@ class OutputFolder:
 
     def begin(self, result: Result | None) -> None:
         """`result` is what stands if the controller is killed; None keeps the earlier one."""
-        with self._writing():
+        with self.writing():
             self.files.remove(ATTESTATION)
             self._note_others()
             if result:
@@ -119,7 +121,7 @@ class OutputFolder:
         self.write(RESULT, json.dumps(result.to_dict(), indent=2) + "\n")
 
     def write(self, name: str, text: str) -> None:
-        with self._writing():
+        with self.writing():
             self.files.replace(name, text.encode(errors="replace"))
 
     def add_event(self, event: events.Event) -> None:
@@ -133,27 +135,24 @@ class OutputFolder:
         line = json.dumps(
             {"format": FORMAT, "time": now, "event": type(event).__name__.lower(), **fields}
         )
-        with self._writing():
+        with self.writing():
             self._events.write(line.encode() + b"\n")
             self._events.flush()
 
     def write_log(self, shard: int | None, data: bytes) -> None:
         """Writes over the same bytes of an earlier collection, so a short one loses nothing."""
-        if shard is not None:
-            self._extend(f"logs/shard-{shard}.log", data)
-            data = self._labeller.feed(shard, data)
-        self._extend(LOG, data)
+        self._extend(LOG if shard is None else shard_log(shard), data)
 
     def end_log(self) -> None:
-        self._extend(LOG, self._labeller.flush())
-        with self._writing():
+        self._extend(LOG, b"")
+        with self.writing():
             for name, size in self._log_sizes.items():
                 with self.files.open(name, os.O_WRONLY) as file:
                     file.truncate(size)
 
     def write_report(self, name: str, data: bytes) -> None:
         """A scheduler's own account of the job."""
-        with self._writing(), self.files.open(f"logs/{name}", _CREATE | os.O_TRUNC) as file:
+        with self.writing(), self.files.open(f"logs/{name}", _CREATE | os.O_TRUNC) as file:
             file.write(data)
         self.written.add(f"logs/{name}")
 
@@ -164,7 +163,7 @@ class OutputFolder:
         path = f"{ARTIFACTS}/{name}"
         if os.fsencode(path) in self._others and self.files.exists(path):
             return "the output folder already held a file of that name"
-        with self._writing():
+        with self.writing():
             try:
                 with self.files.open(path, _CREATE if offset else _CREATE | os.O_TRUNC) as file:
                     file.seek(offset)
@@ -183,7 +182,7 @@ class OutputFolder:
 
     def set_aside(self, attempt: int) -> None:
         """Move an attempt's log and artifacts to attempts/N/, to make room for the next one's."""
-        with self._writing():
+        with self.writing():
             for name in sorted(self.written):
                 if name == LOG or name.startswith(("logs/", f"{ARTIFACTS}/")):
                     self.files.move(name, f"attempts/{attempt}/{name}")
@@ -202,14 +201,14 @@ class OutputFolder:
 
     def _extend(self, name: str, data: bytes) -> None:
         size = self._log_sizes.get(name, 0)
-        with self._writing(), self.files.open(name, _CREATE) as file:
+        with self.writing(), self.files.open(name, _CREATE) as file:
             file.seek(size)
             file.write(data)
         self._log_sizes[name] = size + len(data)
         self.written.add(name)
 
     @contextlib.contextmanager
-    def _writing(self) -> Iterator[None]:
+    def writing(self) -> Iterator[None]:
         try:
             yield
         except OSError as error:

@@ -16,11 +16,19 @@ class Labeller:
             self._unfinished[shard] = rest
         return _labelled(shard, lines) if newline else b""
 
+    def held(self, shard: int) -> int:
+        """How many bytes wait for the end of their line."""
+        return len(self._unfinished.get(shard, b""))
+
     def flush(self) -> bytes:
         unfinished, self._unfinished = self._unfinished, {}
         return b"".join(_labelled(shard, rest) for shard, rest in unfinished.items())
 
 
+def label_of(shard: int) -> bytes:
+    return b"[shard %d] " % shard
+
+
 def _labelled(shard: int, lines: bytes) -> bytes:
-    label = b"[shard %d] " % shard
+    label = label_of(shard)
     return label + lines.replace(b"\n", b"\n" + label) + b"\n"

@@ -20,6 +20,7 @@ from slurmgate.workspace.ranges import BATCH_BYTES, BATCH_RANGES, Range, read_ra
 _MAX_PATH = 1024
 _MAX_OMISSIONS = 10_000
 _LEAST_PAGE = 20  # a full page has more files than this, even with the longest paths
+_TOO_MANY = "there are more than {} files (--max-files)"
 _NOT_FILES = {
     "symlink": "it is a symbolic link",
     "special": "it is not a regular file",
@@ -65,13 +66,18 @@ class Collector:
         self._wait_until = trio.current_time() + plan.limits.disk_wait
         self._told_of_wait = False
         self._done = self._total = 0
+        self._put_off: dict[int, list[Found]] = {}
+        self._room_to_put_off = plan.limits.files + _MAX_OMISSIONS
 
     async def collect(
         self, shard: int, record: ExitRecord | None, unmasked: Sequence[str] = ()
     ) -> ShardFiles:
-        """Files that match a pattern in `unmasked` may hold a secret, and are left out."""
-        top = layout.work(self._folder.path, shard, self._plan.shards)
-        prefix = f"shard-{shard}/" if self._plan.shards > 1 else ""
+        """Files that match a pattern in `unmasked` may hold a secret, and are left out.
+
+        The shards share the limits, so of several only the reports are fetched now. Their other
+        files wait for `collect_the_rest`.
+        """
+        top, prefix = self._place(shard)
         found = await self._await_files(top, record)
         for pattern in _unmatched(self._plan.reports.patterns, found):
             self._omit(prefix + pattern, "no file matched")
@@ -79,7 +85,37 @@ class Collector:
             self._omit(
                 prefix + "*", f"{record.files - len(found)} files that the job saw never showed"
             )
-        wanted = [file for file in found if self._admit(prefix + file.path, file, unmasked)]
+        now = found if self._plan.shards == 1 else self._put_off_artifacts(shard, found)
+        collected = await self._fetch(shard, now, unmasked)
+        return ShardFiles(tuple(file.path for file in found), collected)
+
+    async def collect_the_rest(self) -> None:
+        for shard in list(self._put_off):
+            await self._fetch(shard, self._put_off.pop(shard), unmasked=())
+
+    def _place(self, shard: int) -> tuple[str, str]:
+        """The root of the shard's tree, and what its files' names begin with under artifacts/."""
+        top = layout.work(self._folder.path, shard, self._plan.shards)
+        return top, f"shard-{shard}/" if self._plan.shards > 1 else ""
+
+    def _put_off_artifacts(self, shard: int, found: Sequence[Found]) -> list[Found]:
+        """Returns the reports."""
+        reports, prefix = [], self._place(shard)[1]
+        for file in found:
+            if any(globs.matches(pattern, file.path) for pattern in self._plan.reports.junit):
+                reports.append(file)
+            elif self._room_to_put_off:
+                self._room_to_put_off -= 1
+                self._put_off.setdefault(shard, []).append(file)
+            else:
+                self._omit(prefix + file.path, _TOO_MANY.format(self._plan.limits.files))
+        return reports
+
+    async def _fetch(
+        self, shard: int, files: Sequence[Found], unmasked: Sequence[str]
+    ) -> dict[str, str]:
+        top, prefix = self._place(shard)
+        wanted = [file for file in files if self._admit(prefix + file.path, file, unmasked)]
         self._total += sum(file.size for file in wanted)
         collected = {file.path: prefix + file.path for file in wanted}
         for batch in _batches(wanted):
@@ -87,7 +123,7 @@ class Collector:
                 await self._download(top, pieces, collected)
             self._done += sum(piece.size for piece in batch)
             self._notify(Progress(self._done, self._total))
-        return ShardFiles(tuple(file.path for file in found), collected)
+        return collected
 
     async def _await_files(self, top: str, record: ExitRecord | None) -> list[Found]:
         found = await self._list(top)
@@ -129,7 +165,7 @@ class Collector:
         elif file.size > limits.file_size:
             reason = f"it is over {size_text(limits.file_size)} (--max-file-size)"
         elif self._files_left <= 0:
-            reason = f"there are more than {limits.files} files (--max-files)"
+            reason = _TOO_MANY.format(limits.files)
         elif file.size > self._bytes_left:
             reason = f"the files are over {size_text(limits.total_size)} in all (--max-total-size)"
         else:
