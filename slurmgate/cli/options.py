@@ -94,7 +94,32 @@ def _suite_names(ctx: click.Context, param: click.Parameter, typed: str) -> list
     return [name for name in names if name.startswith(typed) and re.fullmatch(r"[\w.-]+", name)]
 
 
-suite = option("--suite", "NAME", "A suite of slurmgate.toml.", shell_complete=_suite_names)
+class _SuiteName(_NotEmpty):
+    def split_envvar_value(self, rv: str) -> list[str]:
+        return [rv]
+
+
+def _only_suite(ctx: click.Context, param: click.Parameter, names: tuple[str, ...]) -> str | None:
+    """Left to itself, click would keep the last, and its pass would stand for all of them."""
+    if len(set(names)) > 1:
+        raise click.BadParameter("it is given more than once. Use one command for each suite.")
+    return names[0] if names else None
+
+
+def one_suite(summary: str, variable: bool = True) -> Decorator:
+    return option(
+        "--suite",
+        "NAME",
+        summary,
+        variable,
+        type=_SuiteName(),
+        multiple=True,
+        callback=_only_suite,
+        shell_complete=_suite_names,
+    )
+
+
+suite = one_suite("A suite of slurmgate.toml.")
 
 placement = group(
     option("--partition", "NAME", "This partition alone, or auto, the default, for fallback."),

@@ -21,6 +21,7 @@ _MAX_KEY = 64 << 10
     "--allow-unsigned", None, "Check only the digests, which anyone can forge.", variable=False
 )
 @options.option("--source-sha", "SHA", "The commit that it must be about.", variable=False)
+@options.one_suite("The suite whose own command must have run.", variable=False)
 @options.option(
     "--allow-unreviewed", None, "Accept a commit that skipped the gate.", variable=False
 )
@@ -30,12 +31,13 @@ def verify(
     public_key: BinaryIO | None,
     allow_unsigned: bool | None,
     source_sha: str | None,
+    suite: str | None,
     allow_unreviewed: bool | None,
     as_json: bool,
 ) -> int:
     """Check an evidence folder offline, and exit with its verdict.
 
-    Exits 3 if it was altered, is wrongly signed, or is about another commit.
+    Exits 3 if it was altered, is wrongly signed, or is about another commit or suite.
 
     \b
     Example:
@@ -48,6 +50,7 @@ def verify(
         public_key=public_key.read(_MAX_KEY) if public_key else None,
         allow_unsigned=bool(allow_unsigned),
         source_sha=source_sha,
+        suite=suite,
         allow_unreviewed=bool(allow_unreviewed),
     )
     if as_json:

@@ -5,16 +5,16 @@ import secrets
 import time
 from collections.abc import Mapping
 
-from attrs import field, frozen
+from attrs import evolve, field, frozen
 
-from slurmgate.config import directives, resources, workload
+from slurmgate.config import directives, provenance, resources, workload
 from slurmgate.config.directives import Directives
 from slurmgate.config.project import FILE, Project, Suite
 from slurmgate.model.clusters import Cluster
 from slurmgate.model.errors import InputError
-from slurmgate.model.plan import Limits, Plan, Reports, Resources
+from slurmgate.model.plan import Limits, Plan, Provenance, Reports, Resources, Workload
 from slurmgate.model.request import Invocation, Request
-from slurmgate.model.result import Source
+from slurmgate.model.result import Override, Source
 from slurmgate.model.settings import Layer, Settings, boolean, flag, integer, items, text
 from slurmgate.model.text import printable
 from slurmgate.model.units import parse_duration, parse_size, parse_time_limit, parse_wait
@@ -63,17 +63,51 @@ def prepare(
     work = workload.resolve(project, request, settings, suite_name)
     asked = resources.resolve(settings, sbatch, project)
     source = project.admit(request, invocation)
-    shards = settings.get("shards", integer(1, MAX_SHARDS), 1)
-    retries = settings.get("retries", integer(0, 10), 0)
-    time_limit = settings.get("time_limit", parse_time_limit, 3600.0)
-    queue_timeout = settings.get("queue_timeout", parse_wait, 1800.0)
-    longest = (queue_timeout + time_limit * shards + _OVERHEAD) * (retries + 1)
     plan = Plan(
         run_key=key,
         backend=cluster.backend,
         suite=suite_name,
         source=Source(source.sha, source.tree, source.admission, source.branch),
         controller_sha=project.checkout.sha,
+        workload=work,
+    )
+    plan = _settled(plan, settings, work, asked, request.detach)
+    values = {} if dry_run else workload.secret_values(work.secrets, request, invocation)
+    known = Provenance(
+        overrides=_overrides(plan, project, cluster, request),
+        withheld=provenance.holding_secrets(plan, values.values()),
+    )
+    plan, warnings = evolve(plan, provenance=known), _warnings(project, sbatch)
+    return Prepared(plan=plan, source=source, cluster=cluster, warnings=warnings, secrets=values)
+
+
+def _overrides(
+    plan: Plan, project: Project, cluster: Cluster, request: Request
+) -> tuple[Override, ...]:
+    """Found by planning the suite once more, from slurmgate.toml alone."""
+    if plan.suite is None:
+        return ()
+    bare, site = Request(suite=plan.suite), project.complete(type(cluster)())
+    try:
+        settings, sbatch = _settings(project, site, bare, *project.suite(bare))
+        work = workload.resolve(project, bare, settings, plan.suite)
+        own = _settled(plan, settings, work, resources.resolve(settings, sbatch, project))
+    except InputError:
+        return provenance.completions(plan, request)
+    return provenance.overrides(plan, own)
+
+
+def _settled(
+    plan: Plan, settings: Settings, work: Workload, asked: Resources, detach: bool = False
+) -> Plan:
+    """The same run of the same commit, with all else taken from these."""
+    shards = settings.get("shards", integer(1, MAX_SHARDS), 1)
+    retries = settings.get("retries", integer(0, 10), 0)
+    time_limit = settings.get("time_limit", parse_time_limit, 3600.0)
+    queue_timeout = settings.get("queue_timeout", parse_wait, 1800.0)
+    longest = (queue_timeout + time_limit * shards + _OVERHEAD) * (retries + 1)
+    return evolve(
+        plan,
         workload=work,
         resources=asked,
         reports=_reports(settings),
@@ -87,11 +121,8 @@ def prepare(
         time_limit=time_limit,
         queue_timeout=queue_timeout,
         controller_timeout=settings.get("controller_timeout", parse_wait, longest),
-        lease=None if request.detach else settings.get("lease", _lease, 600.0),
+        lease=None if detach else settings.get("lease", _lease, 600.0),
     )
-    values = {} if dry_run else workload.secret_values(work.secrets, request, invocation)
-    warnings = _warnings(project, sbatch)
-    return Prepared(plan=plan, source=source, cluster=cluster, warnings=warnings, secrets=values)
 
 
 def needs(project: Project | None, cluster: Cluster, request: Request) -> Resources:

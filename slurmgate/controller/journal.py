@@ -14,10 +14,11 @@ from slurmgate.controller.attendance import Attendance
 from slurmgate.controller.verdict import Verdict
 from slurmgate.evidence import attestation, junit, summary
 from slurmgate.evidence.folder import SUMMARY, OutputFolder
+from slurmgate.model import facts
 from slurmgate.model.errors import InfrastructureError
 from slurmgate.model.events import Event, Finished, Notify, Phase
 from slurmgate.model.observations import Job, Snapshot
-from slurmgate.model.plan import Plan
+from slurmgate.model.plan import Plan, Provenance
 from slurmgate.model.result import (
     ControllerCommit,
     ImageUsed,
@@ -81,13 +82,16 @@ class Journal:
     def update(self, **fields: Any) -> None:
         self.result = evolve(self.result, **fields)
 
-    def describe(self, plan: Plan) -> None:
+    def describe(self, plan: Plan, provenance: Provenance | None = None) -> None:
+        """The provenance is given apart, since that of a stored plan may be the workload's."""
         image = plan.workload.image
         self.update(
             suite=plan.suite,
             source=plan.source,
             controller=ControllerCommit(plan.controller_sha),
             request_sha256=plan.digest,
+            **facts.stated(plan, provenance),
+            overrides=provenance.overrides if provenance else None,
             image=image and ImageUsed(None, image.name),
         )
 

@@ -61,6 +61,7 @@ def _facts(result: Result) -> str:
     facts = {
         "Run": f"{result.run_key} on {result.backend}",
         "Commit": source and f"{source.sha} ({_admission(source)})",
+        "Overridden": ", ".join(each.name for each in result.overrides or ()) or None,
         "Tests": tests and f"{tests.total} in all, {tests.failed} failed, {tests.skipped} skipped",
         "Time": result.seconds and duration_text(sum(result.seconds.values())),
         "Image": image and (image.sha256 or image.name),

@@ -21,6 +21,15 @@ from slurmgate.model.text import printable
 
 _SHA = re.compile("[0-9a-f]{40}|[0-9a-f]{64}")
 
+# A suite's own run may be overridden in where it queues, how long and how large it may be, and
+# what is brought back. Whatever is not named here could change what is tested or how it is judged.
+_FREE = (
+    *("placements", "fallback_after", "cpus", "memory", "time_limit", "queue_timeout"),
+    *("max_parallel", "fail_fast", "retries", "avoid_failed_nodes", "keep_tree", "artifacts"),
+    *("max_files", "max_file_size", "max_total_size", "max_log_size", "disk_wait"),
+)
+_FREE_IF_LEFT_OPEN = ("gpus", "nodes", "constraint")
+
 
 @frozen
 class _Signature:
@@ -47,12 +56,14 @@ def verify(
     allow_unsigned: bool = False,
     source_sha: str | None = None,
     allow_unreviewed: bool = False,
+    suite: str | None = None,
 ) -> Result:
     """The attested result, whatever its outcome. Raises RefusedError if it cannot be trusted."""
     for name, value, kind, wanted in (
         ("output", output, str | os.PathLike, "a path"),
         ("public_key", public_key, str | bytes | None, "the text of a key"),
         ("source_sha", source_sha, str | None, "a string"),
+        ("suite", suite, str | None, "a string"),
         ("allow_unsigned", allow_unsigned, bool, "True or False"),
         ("allow_unreviewed", allow_unreviewed, bool, "True or False"),
     ):
@@ -88,7 +99,33 @@ def verify(
         raise RefusedError(
             "The evidence is for an unreviewed commit. Pass --allow-unreviewed to accept that."
         )
+    # 5. It is about the suite that was asked for, as slurmgate.toml has it.
+    if suite is not None:
+        _check_suite(result, suite)
     return evolve(result, output=Path(output))
+
+
+def _check_suite(result: Result, suite: str) -> None:
+    if result.suite != suite:
+        actual = "no suite" if result.suite is None else f"the suite {result.suite!r}"
+        raise RefusedError(printable(f"The evidence is for {actual}, not for {suite!r}."))
+    if result.overrides is None:
+        raise RefusedError(
+            printable(f"The evidence does not say whether flags overrode the suite {suite!r}, ")
+            + "as when an earlier slurmgate started the run. Run the suite again."
+        )
+    changed = [
+        each.name
+        for each in result.overrides
+        if each.name not in _FREE and (each.replaced or each.name not in _FREE_IF_LEFT_OPEN)
+    ]
+    if changed:
+        raise RefusedError(
+            printable(
+                f"This is not the suite {suite!r} as it is written: the run overrode its "
+                f"{', '.join(changed)}. Run it again without those flags or SLURMGATE_ variables."
+            )
+        )
 
 
 def _signed_payload(folder: Confined, key: PublicKey | None) -> bytes:

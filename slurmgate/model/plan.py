@@ -5,7 +5,7 @@ import hashlib
 from attrs import evolve, field, frozen
 
 from slurmgate.model import codec
-from slurmgate.model.result import Source
+from slurmgate.model.result import Override, Source
 
 
 @frozen
@@ -95,6 +95,14 @@ class Limits:
 
 
 @frozen(kw_only=True)
+class Provenance:
+    """What only the controller that read the config and the secrets can tell about a plan."""
+
+    overrides: tuple[Override, ...] = ()
+    withheld: tuple[str, ...] = ()  # the facts that hold a secret's value
+
+
+@frozen(kw_only=True)
 class Plan:
     run_key: str
     backend: str
@@ -115,10 +123,16 @@ class Plan:
     queue_timeout: float = 1800.0
     controller_timeout: float = 6300.0
     lease: float | None = 600.0
+    provenance: Provenance | None = None  # outside `digest`, so believe it only by `full_digest`
 
     @property
     def digest(self) -> str:
-        """Names the request. How long a controller stays attached is no part of what it asks."""
+        """Names the request, however it was put."""
+        return evolve(self, provenance=None).full_digest
+
+    @property
+    def full_digest(self) -> str:
+        """What a key vouches for. How long a controller stays attached is no part of it."""
         asked = evolve(self, controller_timeout=0.0, lease=None)
         return hashlib.sha256(codec.canonical(asked)).hexdigest()
 
@@ -139,4 +153,4 @@ class RunRecord:
     plan: Plan | None = None
     # The blob id of each committed file that a JUnit pattern matches: these prove nothing.
     committed_reports: dict[str, str] = field(factory=dict)
-    signature: str | None = None  # over the digest, so that a later signer can trust the plan
+    signature: str | None = None  # over the plan's full digest, so that a later signer can trust it

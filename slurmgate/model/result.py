@@ -44,6 +44,14 @@ class ControllerCommit:
 
 
 @frozen
+class Override:
+    """A setting that ran with another value than its suite gives it."""
+
+    name: str
+    replaced: bool  # False if the suite leaves it open
+
+
+@frozen
 class ImageUsed:
     sha256: str | None = None
     name: str | None = None
@@ -120,6 +128,10 @@ class Result:
     source: Source | None = None
     controller: ControllerCommit = ControllerCommit()
     request_sha256: str | None = None
+    workload: dict[str, Any] = field(factory=dict)
+    resources: dict[str, Any] = field(factory=dict)
+    settings: dict[str, Any] = field(factory=dict)
+    overrides: tuple[Override, ...] | None = None  # None if that is not known
     image: ImageUsed | None = None
     jobs: tuple[JobSummary, ...] = ()
     tests: Tests | None = None

@@ -30,7 +30,8 @@ def describe_parameter(parameter):
         words.append("|".join(parameter.type.choices))
     elif not parameter.is_flag:
         words.append(parameter.metavar or "VALUE")
-    words += ["required"] * parameter.required + ["repeatable"] * parameter.multiple
+    repeatable = parameter.multiple and not parameter.callback  # which refuses a second value
+    words += ["required"] * parameter.required + ["repeatable"] * repeatable
     if type(parameter.default) in (str, int, float):
         words.append(f"default={parameter.default}")
     if parameter.envvar:

@@ -32,6 +32,18 @@ def test_an_empty_flag_is_an_error(flag):
     assert f"Invalid value for '{flag}'" in result.output
 
 
+@pytest.mark.parametrize("command", ["run", "validate", "preflight"])
+def test_a_second_suite_is_an_error_and_not_the_one_that_counts(command):
+    result = CliRunner().invoke(commands, [command, "--suite", "red", "--suite", "green"])
+    assert result.exit_code == 2
+    assert "more than once" in result.output
+
+
+def test_a_suites_variable_is_one_name_and_the_flag_replaces_it():
+    assert request(SLURMGATE_SUITE="two words").suite == "two words"
+    assert request("--suite", "green", SLURMGATE_SUITE="red").suite == "green"
+
+
 def test_switches_can_be_turned_off():
     assert request(SLURMGATE_FAIL_FAST="true").fail_fast is True
     assert request(SLURMGATE_FAIL_FAST="0").fail_fast is False

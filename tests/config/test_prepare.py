@@ -1,16 +1,23 @@
 """From flags, variables and slurmgate.toml to a plan."""
 
+import contextlib
+import re
+
 import attrs
 import pytest
 from click.testing import CliRunner
 
-from slurmgate.cli import running, values
+from slurmgate.cli import commands, running, values
 from slurmgate.config.prepare import prepare
 from slurmgate.config.project import Project, Suite
+from slurmgate.evidence import attestation
+from slurmgate.evidence.folder import OutputFolder
+from slurmgate.model import facts
 from slurmgate.model.clusters import CONNECTION_FIELDS, Slurm
-from slurmgate.model.errors import InputError
-from slurmgate.model.plan import Gpus, Placement
+from slurmgate.model.errors import InputError, RefusedError
+from slurmgate.model.plan import Gpus, Placement, Plan, Reports, Resources, Workload
 from slurmgate.model.request import Invocation, Request
+from slurmgate.model.result import Outcome, Result
 from tests.support.repos import Repo
 
 SUITE = '[suites.a]\ncommand = "true"\n'
@@ -47,9 +54,102 @@ def planned(admitted, monkeypatch):
         (root / "job.sbatch").write_text(script)
         with CliRunner().isolation(env=variables):
             flags = running.run.make_context("run", list(arguments)).params
-        return prepare(values.cluster(flags), values.request(flags), Invocation(), "k").plan
+            request = values.request(flags)
+        return prepare(values.cluster(flags), request, Invocation(), "k").plan
 
     return make
+
+
+@pytest.mark.parametrize("wide", ["é", "日", "😀"])
+def test_limits_on_text_count_bytes(planned, wide):
+    most = wide * ((64 << 10) // len(wide.encode()))
+    assert planned(SUITE, "--env", f"A={most}").workload.env == {"A": most}
+    for arguments in (["--env", f"A={most}{wide}"], ["--", "echo", most + wide], ["--secret", "S"]):
+        with pytest.raises(InputError, match="64 KiB"):
+            planned(SUITE, *arguments, S=most + wide)
+    with pytest.raises(InputError, match="256 KiB"):
+        planned(SUITE, "--", "echo", *[most] * 5)
+
+
+RELEASE = """[suites.a]
+script = "job.sbatch"
+env = {A = "1"}
+junit = ["junit.xml"]
+min_tests = 5
+nodes = 2
+"""
+SCRIPT = "#SBATCH --mem=2G\n#SBATCH --gres=gpu:2\nmake check\n"
+
+
+@pytest.mark.parametrize(
+    ("flags", "names", "own"),
+    [
+        ("", "", True),
+        ("--env A=1 --min-tests 5 --nodes 2 --detach --controller-timeout 9h", "", True),
+        ("--memory 1G --partition p --time-limit 5m", "memory placements time_limit", True),
+        ("--constraint fast --artifact * --retries 2", "constraint artifacts retries", True),
+        ("-- true", "command script sbatch_args", False),
+        ("--env A=2", "env", False),
+        ("--env PYTEST_ADDOPTS=--co", "env", False),
+        ("--secret HOME", "secrets", False),
+        ("--junit other.xml", "junit", False),
+        ("--min-tests 0", "min_tests", False),
+        ("--no-allow-skips", "allow_skips", False),
+        ("--shards 2", "shards", False),
+        ("--nodes 1", "nodes", False),
+        ("--gpus 0", "gpus sbatch_args", False),
+    ],
+)
+def test_which_overrides_leave_it_the_suites_own_run(planned, tmp_path, flags, names, own):
+    plan = planned(RELEASE, "--suite", "a", *flags.split(), script=SCRIPT)
+    overrides = plan.provenance.overrides
+    assert [each.name for each in overrides] == names.split()
+    assert plan.digest == attrs.evolve(plan, provenance=None).digest != plan.full_digest
+
+    result = Result(
+        run_key="k", backend="", outcome=Outcome.PASSED, reason="", suite="a", overrides=overrides
+    )
+    with contextlib.closing(OutputFolder.open(tmp_path, "k")) as folder:
+        folder.begin(result)
+        folder.write("summary.md", "")
+        attestation.seal(folder, result, None)
+    arguments = ["verify", str(tmp_path), "--allow-unsigned", "--suite", "a"]
+    with contextlib.nullcontext() if own else pytest.raises(RefusedError, match=names.split()[-1]):
+        assert commands.main(arguments, standalone_mode=False) == 0
+
+
+def test_a_suite_that_needs_flags_has_no_run_of_its_own(planned):
+    plan = planned("[suites.a]\ngpus = 1", "--suite", "a", "--cpus", "2", "--", "true")
+    assert [each.name for each in plan.provenance.overrides] == ["command", "cpus"]
+
+
+def test_the_stated_facts_hold_no_variables_value_and_no_secret(planned):
+    flags = ["--env", "A=private", "--secret", "S", "--junit", "j.xml"]
+    plan = planned(SUITE, *flags, "--", "curl", "-ume:hunter2", S="hunter2")
+    for provenance in (plan.provenance, None):
+        stated = facts.stated(plan, provenance)
+        assert not re.search("private|hunter2", str(stated))
+        assert stated["workload"]["env"] == ["A"]
+    assert facts.stated(plan, plan.provenance)["settings"]["junit"] == ["j.xml"]
+
+
+def test_every_part_of_a_plan_is_a_fact_or_is_known_not_to_be(planned):
+    """A new field that is no fact could be overridden unseen."""
+    parts = (Plan, Workload, Resources, Reports)
+    names = {name for part in parts for name in attrs.fields_dict(part)}
+    assert names - facts.all_of(planned(SUITE)).keys() == {
+        *("run_key", "backend", "suite", "source", "controller_sha", "provenance"),
+        *("controller_timeout", "lease"),
+        *("workload", "resources", "reports", "limits", "argv", "shell", "template"),  # renamed
+    }
+
+
+def test_setup_and_command_must_fit_one_argument_together(planned):
+    line = "#" * 50_000
+    suite = f'[suites.a]\nsetup = ["{line}", "{line}"]\n'
+    assert planned(suite + 'command = "true"').workload.setup
+    with pytest.raises(InputError, match="127 KiB together"):
+        planned(suite + f'command = "{line}"')
 
 
 def test_a_flag_beats_a_variable_beats_the_suite_beats_the_site(planned):

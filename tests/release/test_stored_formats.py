@@ -55,6 +55,12 @@ def test_the_evidence_verifies():
     assert_nothing_lost(result.to_dict(), SAMPLE / "evidence/result.json")
 
 
+def test_it_cannot_show_that_its_suite_ran_as_written():
+    suite = json.loads((SAMPLE / "evidence/result.json").read_text())["suite"]
+    with pytest.raises(slurmgate.RefusedError, match="an earlier slurmgate"):
+        slurmgate.verify(SAMPLE / "evidence", public_key=PUBLIC_KEY, suite=suite)
+
+
 def test_altered_evidence_does_not(tmp_path):
     copy = shutil.copytree(SAMPLE / "evidence", tmp_path / "evidence")
     (copy / "artifacts/notes.txt").write_text("other\n")

@@ -1,0 +1,54 @@
+"""How a plan differs from its suite as written, and which of its facts hold a secret."""
+
+import re
+from collections.abc import Iterable, Iterator
+
+from slurmgate.agent.job.masking import spellings
+from slurmgate.model import facts
+from slurmgate.model.plan import Plan
+from slurmgate.model.request import Request
+from slurmgate.model.result import Override
+
+# --memory and --cpus take the place of these, and are named as overrides themselves.
+_SIZE_OPTION = re.compile(r"--(mem|mem-per-[cg]pu|cpus-per-(task|gpu))=")
+_FLAGS = {"secrets": "secret", "artifacts": "artifact", "image": "reuse_image_sha"}
+
+
+def overrides(plan: Plan, own: Plan) -> tuple[Override, ...]:
+    """`own` is what the suite makes with no flag. A flag that changes nothing is no override."""
+    ran, written = _compared(plan), _compared(own)
+    return tuple(
+        Override(name, replaced=written[name] not in (None, [], {}))
+        for name in ran
+        if ran[name] != written[name]
+    )
+
+
+def completions(plan: Plan, request: Request) -> tuple[Override, ...]:
+    """The overrides of a suite that cannot run without flags, and so has no command of its own."""
+    given = (n for n in facts.all_of(plan) if getattr(request, _FLAGS.get(n, n), None) is not None)
+    return tuple(Override(name, replaced=False) for name in dict.fromkeys(("command", *given)))
+
+
+def holding_secrets(plan: Plan, values: Iterable[str]) -> tuple[str, ...]:
+    """Found now, because a later controller has to withhold them too and knows no value."""
+    secrets = [each.decode(errors="surrogateescape") for each in spellings(values)]
+    stated = facts.all_of(plan)
+    return tuple(
+        name
+        for name in facts.FREE_TEXT
+        if any(secret in text for text in _texts(stated[name]) for secret in secrets)
+    )
+
+
+def _compared(plan: Plan) -> facts.Facts:
+    options = [word for word in plan.resources.sbatch_args if not _SIZE_OPTION.match(word)]
+    return facts.all_of(plan) | {"env": plan.workload.env, "sbatch_args": options}
+
+
+def _texts(fact: object) -> Iterator[str]:
+    if isinstance(fact, str):
+        yield fact
+    elif isinstance(fact, list | dict):
+        for part in fact.values() if isinstance(fact, dict) else fact:
+            yield from _texts(part)
