@@ -72,9 +72,15 @@ def until(seconds, before, after=ANSWER):
 
 @pytest.mark.parametrize("life", [2, 20])
 async def test_a_quiet_job_outlasts_any_number_of_killed_agents(autojump_clock, life):
-    async with connected(lambda: Login(until(70 * life, None), life)) as agent:
+    logins = []
+
+    def log_in():
+        logins.append(Login(lambda: ANSWER if len(logins) > 70 else None, life))
+        return logins[-1]
+
+    async with connected(log_in) as agent:
         await agent.do("watch")
-    assert 70 * life <= trio.current_time() <= 72 * life
+    assert trio.current_time() <= 71 * life, "each reconnect is prompt"
 
 
 @pytest.mark.parametrize(("operation", "life"), [("watch", 0.01), ("materialize", 20)])
