@@ -79,7 +79,7 @@ def repeat_in_guest():
 @click.command(context_settings={"show_default": True})
 @click.option("--runs", type=click.IntRange(1, 5000), default=300, help="How many runs.")
 @click.option("--minutes", type=click.FloatRange(0.1, 600), default=60, help="Then begin no more.")
-@click.option("--at-once", type=click.IntRange(1, 64), help="Runs at a time: 24, or 4 on NFS.")
+@click.option("--at-once", type=click.IntRange(1, 64), help="Runs at a time: 24, or 2 on NFS.")
 @click.option("--seed", type=int, default=1, help="Chooses the faults.")
 @click.option("--only", type=int, multiple=True, metavar="RUN", help="Repeat this run of the seed.")
 @click.option("--nfs", is_flag=True, help="In the guest of scripts/nfs, on NFS 3 and 4.2.")
@@ -88,7 +88,7 @@ def main(runs, minutes, at_once, seed, only, nfs):
     signal.signal(signal.SIGTERM, signal.default_int_handler)  # so that the lab is taken down
     if nfs and not in_guest():
         sys.exit(repeat_in_guest())
-    began, at_once = time.monotonic(), at_once or (4 if nfs else 24)
+    began, at_once = time.monotonic(), at_once or (2 if in_guest() else 24)
     most_files = resource.getrlimit(resource.RLIMIT_NOFILE)[1]
     resource.setrlimit(resource.RLIMIT_NOFILE, (most_files, most_files))  # each command keeps two
     with (

@@ -82,8 +82,8 @@ class Cluster(ForkingSite):
     """`disks` are the folders that get remote roots. Witnesses and shims write elsewhere."""
 
     def __init__(self, lab, folder, disks=()):
-        super().__init__(lab, folder)
-        self.disks = [Path(disk) for disk in disks] or [lab.home]
+        super().__init__(lab, folder, disk=lab.home)
+        self.disks = list(disks) or [Path(os.environ.get("REMOTE_DISK") or lab.home)]
         self.commits = make_commits(self.repo)
         self.seats = queue.SimpleQueue()
         for seat in _SEATS:
