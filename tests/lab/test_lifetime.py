@@ -43,6 +43,13 @@ def test_down_ends_jobs_sessions_and_strays_and_nothing_else(open_folder):
     lab.down()
 
 
+def test_down_removes_folders_of_any_depth(open_folder):
+    nest = "import os\nfor _ in range(1200): os.mkdir('deeper'); os.chdir('deeper')"
+    with Lab.up(open_folder / "lab") as lab:
+        lab.run("python3", "-c", nest)
+    assert os.listdir(open_folder) == []
+
+
 def test_a_lab_outlives_its_process_and_spares_the_callers_folder(open_folder):
     open_folder.chmod(0o700)
     code = "import os, sys; from slurmgate.lab import Lab; os.umask(0o77); Lab.up(sys.argv[1])"

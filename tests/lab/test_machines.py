@@ -8,7 +8,7 @@ import sys
 
 import pytest
 
-from slurmgate.lab import Lab, cache
+from slurmgate.lab import Lab, cache, programs
 from tests.support.labs import can_unshare, eventually, job_state, ssh, submit
 
 VISIT = """
@@ -20,13 +20,21 @@ with Lab.up() as lab:
     argv = ["ssh", "-F", lab.ssh_config, lab.ssh_host, command]
     stray, *folders = subprocess.check_output(argv, text=True).split()
     assert folders == [str(lab.home)] * 3, folders
-    lab.run("sh", "-c", "mkdir -p shut/in; chmod 0 shut")
+    shut = "shut" + "/in" * 1200
+    lab.run("sh", "-c", f"mkdir -p {shut}/last; chmod 0 {shut} shut")
     ours = [each for each in network.listeners() if 0 <= each.port - lab.jump_port < 128]
     print(lab.uid, *{str(each.address) for each in ours})
 assert not processes.find(int(stray)) and not lab.directory.exists()
 """
 
 
+@pytest.fixture
+def filled_cache():
+    """Fetch for a lab that will have no network, and that needs nss_wrapper though ours may not."""
+    programs.locate(accounting=False, release=None, nss_wrapper=True, progress=print)
+
+
+@pytest.mark.usefixtures("filled_cache")
 @pytest.mark.skipif(os.geteuid() != 0, reason="every other test runs as an ordinary user")
 @pytest.mark.parametrize("fetch", [False, pytest.param(True, marks=pytest.mark.extended)])
 def test_an_ordinary_user_can_have_a_lab(fetch):
@@ -52,7 +60,7 @@ def test_an_ordinary_user_can_have_a_lab(fetch):
 
 @pytest.mark.skipif(not can_unshare(), reason="needs namespaces")
 @pytest.mark.parametrize("hosts", ["127.0.1.1 box", "192.0.2.1 box", ""])
-@pytest.mark.usefixtures("plain_lab")  # fills the cache: there is no network inside
+@pytest.mark.usefixtures("filled_cache")
 def test_the_lab_stays_on_loopback_wherever_the_host_name_points(tmp_path, hosts):
     (tmp_path / "hosts").write_text(f"127.0.0.1 localhost\n{hosts}\n")
     script = (
@@ -77,7 +85,7 @@ def test_a_listener_beyond_loopback_is_refused():
 
 
 @pytest.mark.extended
-@pytest.mark.parametrize("release", [None, "trixie"])
+@pytest.mark.parametrize("release", [None, "trixie", "forky"])
 def test_accounting_remembers_jobs(release):
     with Lab.up(accounting=True, release=release) as lab:
         first = submit(lab, "true")
@@ -90,9 +98,10 @@ def test_accounting_remembers_jobs(release):
 
 
 @pytest.mark.extended
-def test_trixie_brings_slurm_24_11():
-    with Lab.up(release="trixie") as lab:
-        assert " 24.11." in ssh(lab, "sinfo --version").stdout
+@pytest.mark.parametrize(("release", "version"), [("trixie", "24.11"), ("forky", "26.05")])
+def test_a_release_brings_its_slurm(release, version):
+    with Lab.up(release=release) as lab:
+        assert f" {version}." in ssh(lab, "sinfo --version").stdout
         script = "srun sh -c 'echo $SLURMD_NODENAME $CUDA_VISIBLE_DEVICES'"
         job = submit(lab, script, "--hold", "-pcompute-0", "-N2", "--gres=gpu:1", "-oout")
         lab.stop("slurmctld")
