@@ -7,6 +7,7 @@ import sys
 
 from slurmgate.lab import LabUnavailableError
 from tests.support.nfs.guest import Guest, GuestError
+from tests.support.nfs.tier import run_tier
 
 
 def main(arguments):
@@ -24,8 +25,10 @@ def main(arguments):
             return "Name a command to run."
         case ["run", *command]:
             pass
+        case []:
+            return run_tier()
         case _:
-            command = ["pytest", "--all", *(arguments or ["tests/nfs"])]
+            command = ["pytest", "--all", *arguments]
     with contextlib.nullcontext(Guest(kept)) if kept else Guest.up() as guest:
         return guest.run(command, sys.stdout.buffer)
 

@@ -1,9 +1,9 @@
 """A User-mode Linux guest that has a real NFS server, and four hosts that mount it.
 
-    scripts/nfs [PYTEST_ARGUMENT...]   pytest, in a guest of its own; by default on tests/nfs
-    scripts/nfs run COMMAND...         any command, likewise
-    export NFS_GUEST=$(scripts/nfs up) keep one guest for the commands above, until
-    scripts/nfs down
+    scripts/nfs                          all that tier.py lists
+    scripts/nfs PYTEST_ARGUMENT...       pytest, in a guest of its own
+    scripts/nfs run COMMAND...           any command, likewise
+    export NFS_GUEST=$(scripts/nfs up)   keep one guest for the last two, until `scripts/nfs down`
 
 For example:
 

@@ -1,0 +1,45 @@
+"""The tests that `scripts/test --all` runs on NFS."""
+
+import contextlib
+import io
+import sys
+from concurrent.futures import ThreadPoolExecutor
+
+from tests.support.nfs.guest import Guest
+
+_PYTEST = ["pytest", "--all", "--quiet", "--numprocesses=3", "--dist=worksteal"]
+_ON_EACH_VERSION = [
+    *("tests/conformance", "tests/faults/test_kills.py", "tests/suites/test_housekeeping.py"),
+    *("-m", "slurm"),  # the other back ends of the conformance suite have no shared disk
+    *("-k", "not (changing_commits and 50)"),  # five commits cover the same steps
+]
+# A guest has one CPU, so there are two. Tests that count the server's calls must run alone.
+PASSES_OF_EACH_GUEST = (
+    {"NFS 3": [*_PYTEST, "--remote-disk", "/shared/nfs3", *_ON_EACH_VERSION]},
+    {
+        "tests/nfs": ["pytest", "--all", "--quiet", "tests/nfs"],
+        "NFS 4.2": [*_PYTEST, "--remote-disk", "/shared/nfs4", *_ON_EACH_VERSION],
+    },
+)
+
+
+def run_tier():
+    """Returns 0 if every pass exits 0, and else 1."""
+    # The guests go first, so that an interrupt does not wait for their tests.
+    with ThreadPoolExecutor() as pool, contextlib.ExitStack() as stack:
+        guests = [stack.enter_context(Guest.up()) for _ in PASSES_OF_EACH_GUEST]
+        passed = list(pool.map(_run_passes, guests, PASSES_OF_EACH_GUEST))
+    return 0 if all(passed) else 1
+
+
+def _run_passes(guest, passes):
+    statuses = []
+    for name, argv in passes.items():
+        print(f"{name}: started", flush=True)
+        output = io.BytesIO()
+        try:
+            statuses.append(guest.run(argv, output))
+        finally:
+            sys.stdout.write(f"{name}:\n{output.getvalue().decode(errors='replace')}")
+            sys.stdout.flush()
+    return not any(statuses)
