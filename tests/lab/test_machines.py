@@ -41,7 +41,8 @@ def test_an_ordinary_user_can_have_a_lab(fetch):
     with Lab.up() as outer:  # its account is the ordinary user
         if outer.run("python3", "-c", "import tomllib", check=False).returncode:
             pytest.skip("the system's Python is older than 3.11")
-        for package in ("slurmgate.lab", "slurmgate.model", "attr", "attrs", "cattrs"):
+        ours = ("slurmgate.lab", "slurmgate.model", "slurmgate.agent")
+        for package in (*ours, "attr", "attrs", "cattrs"):
             source = importlib.import_module(package).__path__[0]
             shutil.copytree(source, outer.home / package.replace(".", "/"))
         shutil.copy(importlib.import_module("typing_extensions").__file__, outer.home)

@@ -7,11 +7,13 @@ from concurrent.futures import ThreadPoolExecutor
 
 from tests.support.nfs.guest import Guest
 
-_PYTEST = ["pytest", "--all", "--quiet", "--numprocesses=3", "--dist=worksteal"]
+_PYTEST = ["pytest", "--all", "--quiet", "--numprocesses=2", "--dist=worksteal"]
 _ON_EACH_VERSION = [
     *("tests/conformance", "tests/faults/test_kills.py", "tests/suites/test_housekeeping.py"),
     *("-m", "slurm"),  # the other back ends of the conformance suite have no shared disk
-    *("-k", "not (changing_commits and 50)"),  # five commits cover the same steps
+    # The guest is slow. A kill before a step finds the disk much as one after the step before it
+    # does, and five changing commits take the same steps as fifty.
+    *("-k", "not before- and not (changing_commits and 50)"),
 ]
 # A guest has one CPU, so there are two. Tests that count the server's calls must run alone.
 PASSES_OF_EACH_GUEST = (
