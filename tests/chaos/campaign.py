@@ -71,6 +71,8 @@ def report(played):
 
 
 def repeat_in_guest():
+    # The guest's kernel and its processes take turns at every system call, so they share a core.
+    os.sched_setaffinity(0, {max(os.sched_getaffinity(0))})
     kept = os.environ.get("NFS_GUEST")
     with contextlib.nullcontext(Guest(kept)) if kept else Guest.up() as guest:
         return guest.run(["python", "-m", "tests.chaos.campaign", *sys.argv[1:]], sys.stdout.buffer)

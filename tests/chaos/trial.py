@@ -11,17 +11,19 @@ from tests.chaos.cluster import MOST_SHARDS, command_lines
 from tests.chaos.faults import ENDING, OUTAGE, SBATCH_FAULTS, Faults
 from tests.chaos.workload import PURGEABLE, Workload
 from tests.support.forked import Pause, process_state
+from tests.support.nfs.disks import in_guest
 from tests.support.relay import Relay, relayed_config
 from tests.support.site import ENDED
 
 _PARTITIONS = {"preemption": "spot", "preemption with grace": "spot-grace"}
+_POLL = 0.5 if in_guest() else 0.1  # a look costs the guest's one CPU dearly
 _RETRY_IS_STAGED = Pause("after", "materialize", skip=1)
 
 
 def until(condition, seconds=120):
     deadline = time.monotonic() + seconds
     while not (value := condition()) and time.monotonic() < deadline:
-        time.sleep(0.1)
+        time.sleep(_POLL)
     return value
 
 
