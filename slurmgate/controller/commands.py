@@ -133,7 +133,7 @@ class Commands:
     ) -> None:
         plan, journal, earlier = prepared.plan, session.journal, session.earlier
         lifecycle = Lifecycle(plan.run_key, backend, journal)
-        signature = signing_key.vouch_for(plan.digest) if signing_key else None
+        signature = signing_key.vouch_for(plan.full_digest) if signing_key else None
         launcher = Launcher(lifecycle, prepared, self._trees, signature, detach)
         if earlier and _holds_a_run(session):
             if earlier.request_sha256 != plan.digest or (
@@ -169,7 +169,8 @@ class Commands:
             record = evolve(record, seal=before.seal)
         journal = Journal(key, cluster.backend, Path(record.output), on_event)
         if prepared:
-            journal.describe(prepared.plan)
+            record = evolve(record, provenance=prepared.plan.provenance)
+            journal.describe(prepared.plan, record.provenance)
             journal.secrets = list(prepared.secrets.values())
         return Session(journal, self.records, record, signing_key)
 

@@ -16,6 +16,7 @@ from attrs import frozen
 from slurmgate.model import codec
 from slurmgate.model.clusters import CONNECTION_FIELDS, KINDS, PRIVATE, Cluster
 from slurmgate.model.errors import InputError
+from slurmgate.model.plan import Provenance
 from slurmgate.model.text import printable
 
 FORMAT = 1
@@ -48,6 +49,7 @@ class LocalRecord:
     digest: str | None
     state: str = ACTIVE
     started_at: float
+    provenance: Provenance | None = None  # of the plan with that digest
     seal: str | None = None  # the digest of the attestation that this machine wrote
 
     @property

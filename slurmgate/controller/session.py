@@ -95,13 +95,13 @@ class Session:
         """The plan on the cluster, which the workload could have edited to say anything."""
         plan = stored.plan
         assert plan
-        known = self.record.digest
+        known = self.record.digest == plan.digest
         if plan.digest != stored.digest or plan.run_key != self.record.run_key:
             raise RefusedError(
                 "The run's record on the cluster does not match its digest. It was altered."
             )
         key = self._signing_key
-        if key and known != plan.digest and not key.has_vouched_for(plan.digest, stored.signature):
+        if key and not known and not key.has_vouched_for(plan.full_digest, stored.signature):
             self._signing_key = None
             message = (
                 "The evidence is not signed: neither this machine nor this key admitted the run."
@@ -110,7 +110,7 @@ class Session:
         elif stored.signature and not key and not self.folder.sealed:
             message = "The run was started with a signing key, and this command has none."
             self.journal.notify(Notice(message, warning=True))
-        self.journal.describe(plan)
+        self.journal.describe(plan, self.record.provenance if known else plan.provenance)
         return plan
 
     @contextlib.asynccontextmanager
