@@ -17,7 +17,8 @@ def new_path(disk):
 def test_a_client_keeps_a_stale_view_of_its_own():
     path = new_path("lazy") / "file"
     path.parent.mkdir()
-    assert not seen_by("n1", path).exists()
+    for _ in range(2):  # a client trusts what it knows of a new folder only after a second look
+        assert not seen_by("n1", path).exists()
 
     path.touch()
 

@@ -7,7 +7,7 @@ from concurrent.futures import ThreadPoolExecutor
 
 from tests.support.nfs.guest import Guest
 
-_PYTEST = ["pytest", "--all", "--quiet", "--numprocesses=2", "--dist=worksteal"]
+_PYTEST = ["pytest", "--all", "--quiet"]
 _ON_EACH_VERSION = [
     *("tests/conformance", "tests/faults/test_kills.py", "tests/suites/test_housekeeping.py"),
     *("-m", "slurm"),  # the other back ends of the conformance suite have no shared disk
@@ -15,11 +15,11 @@ _ON_EACH_VERSION = [
     # does, and five changing commits take the same steps as fifty.
     *("-k", "not before- and not (changing_commits and 50)"),
 ]
-# A guest has one CPU, so there are two. Tests that count the server's calls must run alone.
+# A guest has one CPU, which one test at a time keeps busy. So there are two guests.
 PASSES_OF_EACH_GUEST = (
     {"NFS 3": [*_PYTEST, "--remote-disk", "/shared/nfs3", *_ON_EACH_VERSION]},
     {
-        "tests/nfs": ["pytest", "--all", "--quiet", "tests/nfs"],
+        "tests/nfs": [*_PYTEST, "tests/nfs"],
         "NFS 4.2": [*_PYTEST, "--remote-disk", "/shared/nfs4", *_ON_EACH_VERSION],
     },
 )
