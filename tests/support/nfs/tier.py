@@ -7,7 +7,7 @@ from concurrent.futures import ThreadPoolExecutor
 
 from tests.support.nfs.guest import Guest
 
-_PYTEST = ["pytest", "--all", "--quiet"]
+_PYTEST = ["pytest", "--all", "--quiet", "--timeout=900"]
 _ON_EACH_VERSION = [
     *("tests/conformance", "tests/faults/test_kills.py", "tests/suites/test_housekeeping.py"),
     *("-m", "slurm"),  # the other back ends of the conformance suite have no shared disk
