@@ -34,6 +34,7 @@ from typing import Iterable, List
 
 FORMAT = 1
 CLOSED = "closed:"
+VERDICT_NOTE = "verdict"
 
 
 def run(root: str, key: str) -> str:

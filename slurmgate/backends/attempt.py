@@ -1,30 +1,54 @@
-"""What is known of one attempt, shared between the lifecycle that watches and the back end."""
+"""What the controller knows of one attempt. The monitor keeps it current, and back ends read it."""
 
-from collections.abc import Awaitable, Callable, Sequence
+from collections.abc import Sequence
 
 import trio
+from attrs import frozen
 
 from slurmgate.model.events import Notify
 from slurmgate.model.observations import Job, Snapshot
 from slurmgate.model.plan import Plan
-from slurmgate.workspace.folders import AttemptFolder, Workspace
+from slurmgate.model.result import JobSummary
+from slurmgate.workspace.folders import AttemptFolder
+from slurmgate.workspace.staging import Stager
+
+
+@frozen(kw_only=True)
+class StartOptions:
+    """What only `run` knows about starting an attempt."""
+
+    detach: bool = False
+    avoided_nodes: Sequence[str] = ()
+    waited: float = 0.0  # how much of the queue timeout went on acquiring a machine
+    stager: Stager | None = None  # for a back end that needs the attempt on several hosts
 
 
 class Attempt:
-    def __init__(self, plan: Plan, folder: AttemptFolder, notify: Notify) -> None:
+    """The latest look at the attempt's folder, and the latest answer of the scheduler.
+
+    "News" is a change in the folder, such as a claim or an exit record, after which the
+    scheduler's answer is stale.
+    """
+
+    def __init__(
+        self, plan: Plan, folder: AttemptFolder, notify: Notify, options: StartOptions | None = None
+    ) -> None:
         self.plan, self.folder, self.notify = plan, folder, notify
-        self.avoided_nodes: Sequence[str] = ()
-        self.detaching = False
-        # Copies the attempt, with its tree and secrets. Only a controller that has them can.
-        self.stage_into: Callable[[Workspace], Awaitable[AttemptFolder]] | None = None
-        self.queue_deadline = trio.current_time() + plan.queue_timeout
+        self.options = options or StartOptions()
+        self.queue_deadline = trio.current_time() + plan.queue_timeout - self.options.waited
         self.snapshot = Snapshot()
         self.jobs: Sequence[Job] = ()
         self.scheduler_error: str | None = None  # why the last query failed, if it did
-        # News is whatever makes an earlier look at the scheduler stale.
         self.news, self.news_at = 1, trio.current_time()
         self._news_seen = 0
         self._changed = trio.Event()
+
+    @property
+    def image_digest(self) -> str | None:
+        return next((r.image[:64] for r in self.snapshot.exits.values() if r.image), None)
+
+    def job_summaries(self) -> tuple[JobSummary, ...]:
+        return summarise_jobs(self.snapshot, self.jobs, self.folder.number)
 
     @property
     def jobs_are_fresh(self) -> bool:
@@ -53,6 +77,8 @@ class Attempt:
         if _progress(snapshot) < _progress(self.snapshot):
             return
         before, self.snapshot = self.snapshot, snapshot
+        if not before.version:  # the queue timeout began when the attempt was staged
+            self.queue_deadline -= snapshot.now - snapshot.staged_at
         if self._milestones(before) != self._milestones(snapshot):
             self.expect_news()
         self._announce()
@@ -62,6 +88,9 @@ class Attempt:
         self.jobs, self._news_seen, self.scheduler_error = jobs, news, None
         self._announce()
 
+    def see_scheduler_error(self, error: str) -> None:
+        self.scheduler_error = error
+
     def _milestones(self, snapshot: Snapshot) -> object:
         interrupted = any(record.cause != "exited" for record in snapshot.exits.values())
         all_exited = len(snapshot.exits) >= self.plan.shards
@@ -70,6 +99,12 @@ class Attempt:
     def _announce(self) -> None:
         self._changed.set()
         self._changed = trio.Event()
+
+
+def summarise_jobs(snapshot: Snapshot, jobs: Sequence[Job], attempt: int) -> tuple[JobSummary, ...]:
+    """The jobs as a result lists them, with the one that ran last."""
+    ordered = sorted(jobs, key=lambda j: (j.token == snapshot.winner, j.submission, j.shard))
+    return tuple(JobSummary(j.id, j.partition, j.state, j.nodes, attempt) for j in ordered)
 
 
 def _progress(snapshot: Snapshot) -> int:

@@ -32,6 +32,7 @@ def run(as_json: bool, dry_run: bool, **flags: Any) -> int:
       slurmgate run --ssh-host mycluster --suite aggregate --shards 4 --output evidence
     """
     from slurmgate.cli import following, printing, values
+    from slurmgate.controller import verdict
 
     cluster, request = values.cluster(flags), values.request(flags)
     if dry_run:
@@ -45,8 +46,7 @@ def run(as_json: bool, dry_run: bool, **flags: Any) -> int:
     result = following.follow_run(
         cluster, lambda c, on_event: c.run(request, on_event=on_event), as_json
     )
-    detached = request.detach and not result.complete and result.outcome == "unknown"
-    return 0 if detached else result.outcome.exit_code
+    return 0 if verdict.is_detached(result) else result.outcome.exit_code
 
 
 @click.command()
@@ -102,7 +102,7 @@ def finalize(as_json: bool, cancel_if_active: bool, deadline_seconds: float, **f
       slurmgate finalize --cancel-if-active
     """
     from slurmgate.cli import following, values
-    from slurmgate.controller.lifecycle import CANCEL_GRACE
+    from slurmgate.controller.active_run import CANCEL_GRACE
 
     if (found := values.existing_run(flags)) is None:
         click.echo(

@@ -1,1 +1,1 @@
-"""One lifecycle for every back end, and the pure decisions in it."""
+"""The steps of a run, which are the same on every back end. Start reading at run.py."""

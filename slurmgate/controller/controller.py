@@ -14,8 +14,11 @@ from slurmgate.config import prepare
 from slurmgate.config.project import Project
 from slurmgate.config.workload import image_digest
 from slurmgate.controller import arguments, housekeeping, inspection, preflight
-from slurmgate.controller.commands import Commands, Ready
-from slurmgate.controller.journal import Journal
+from slurmgate.controller.context import Context
+from slurmgate.controller.finalize import finalize
+from slurmgate.controller.recorder import Recorder
+from slurmgate.controller.resume import resume
+from slurmgate.controller.run import run
 from slurmgate.model.clusters import Cluster
 from slurmgate.model.errors import InputError
 from slurmgate.model.events import Notify
@@ -26,45 +29,47 @@ from slurmgate.model.settings import checked
 from slurmgate.model.tasks import open_tasks
 from slurmgate.model.units import Duration, parse_duration, parse_wait
 
+Ready = trio.TaskStatus[Recorder]  # told once the input has been accepted
 
-class _Errand:
-    """Work in the background. It keeps its failure for its own waiter, away from the others."""
 
-    def __init__(self, work: Callable[[Ready], Awaitable[Result]]) -> None:
+class _BackgroundCommand:
+    """A `run` or `resume` in the background. Its failure reaches only whoever waits for it."""
+
+    def __init__(self, function: Callable[[Ready], Awaitable[Result]]) -> None:
         self.scope = trio.CancelScope()
-        self._work, self._done = work, trio.Event()
-        self._journal: Journal | None = None
+        self._function, self._done = function, trio.Event()
+        self._recorder: Recorder | None = None
         self._failure: Exception | None = None
 
-    async def attend(self, task_status: trio.TaskStatus[None]) -> None:
+    async def work(self, task_status: trio.TaskStatus[None]) -> None:
         self._starter = task_status
         try:
             with self.scope:
-                await self._work(cast(Ready, self))
+                await self._function(cast(Ready, self))
         except Exception as error:
-            if self._journal is None:
+            if self._recorder is None:
                 raise  # to the starter, who is still waiting
             self._failure = error
         finally:
             self._done.set()
 
-    def started(self, journal: Journal) -> None:
-        self._journal = journal
+    def started(self, recorder: Recorder) -> None:
+        self._recorder = recorder
         self._starter.started()
 
     async def result(self) -> Result:
         await self._done.wait()
-        assert self._journal
-        if failure := self._failure or self._journal.failure:
+        assert self._recorder
+        if failure := self._failure or self._recorder.notifier.failure:
             raise failure
-        return self._journal.result
+        return self._recorder.result
 
 
 class Run:
     """A run that goes on in the background of its controller. Made by `start` and `attach`."""
 
-    def __init__(self, run_key: str, errand: _Errand) -> None:
-        self._run_key, self._errand = run_key, errand
+    def __init__(self, run_key: str, command: _BackgroundCommand) -> None:
+        self._run_key, self._command = run_key, command
 
     @property
     def run_key(self) -> str:
@@ -72,37 +77,35 @@ class Run:
 
     async def wait(self) -> Result:
         """Cancelling this wait leaves the run going."""
-        return await self._errand.result()
+        return await self._command.result()
 
     async def cancel(self) -> Result:
         """Cancel the job, collect what there is, and return the result."""
-        self._errand.scope.cancel()
+        self._command.scope.cancel()
         return await self.wait()
 
 
 class Controller:
     """Made by `connect`. All of its runs share one connection, and fail apart from each other."""
 
-    def __init__(self, commands: Commands, background: trio.Nursery) -> None:
-        self._open_commands, self._background = commands, background
+    def __init__(self, context: Context, background: trio.Nursery) -> None:
+        self._open_context, self._background = context, background
 
     @property
-    def _commands(self) -> Commands:
+    def _context(self) -> Context:
         if self._background.cancel_scope.cancel_called:
             raise arguments.closed()
-        return self._open_commands
+        return self._open_context
 
     async def run(self, request: Request, *, on_event: Notify | None = None) -> Result:
         """Run to the end. Cancelling the calling task cancels the job."""
-        return await self._commands.run(
-            request, _accept(request), arguments.listener(on_event), trio.TASK_STATUS_IGNORED
-        )
+        return await run(self._context, request, _accept(request), arguments.listener(on_event))
 
     async def start(self, request: Request, *, on_event: Notify | None = None) -> Run:
         """Return once the gate is passed. Leaving `connect` cancels what still runs."""
         key = _accept(request)
         return await self._spawn(
-            key, functools.partial(self._commands.run, request, key, arguments.listener(on_event))
+            key, functools.partial(run, self._context, request, key, arguments.listener(on_event))
         )
 
     async def resume(
@@ -121,13 +124,13 @@ class Controller:
             if controller_timeout is None
             else checked("controller_timeout", controller_timeout, parse_wait)
         )
-        return await self._commands.resume(
+        return await resume(
+            self._context,
             run_key,
             output,
             timeout,
             signing_key,
             arguments.listener(on_event),
-            trio.TASK_STATUS_IGNORED,
         )
 
     async def attach(
@@ -140,10 +143,10 @@ class Controller:
     ) -> Run:
         """`resume` in the background."""
         arguments.evidence(output, signing_key)
-        resume = functools.partial(
-            self._commands.resume, run_key, output, None, signing_key, arguments.listener(on_event)
+        work = functools.partial(
+            resume, self._context, run_key, output, None, signing_key, arguments.listener(on_event)
         )
-        return await self._spawn(run_key, resume)
+        return await self._spawn(run_key, work)
 
     async def finalize(
         self,
@@ -159,31 +162,37 @@ class Controller:
         arguments.evidence(output, signing_key)
         arguments.switches(cancel_if_active=cancel_if_active)
         budget = checked("deadline_seconds", deadline_seconds, parse_wait)
-        return await self._commands.finalize(
-            run_key, output, cancel_if_active, budget, signing_key, arguments.listener(on_event)
+        return await finalize(
+            self._context,
+            run_key,
+            output,
+            cancel_if_active,
+            budget,
+            signing_key,
+            arguments.listener(on_event),
         )
 
     async def status(self, run_key: str) -> Status:
-        backend = self._commands.backend(self._commands.recall(run_key)[0])
+        backend = self._context.backend(self._context.recall(run_key)[0])
         async with inspection.answered_soon():
             return await inspection.status(backend, run_key, trio.current_time())
 
     async def logs(self, run_key: str, *, on_event: Notify, follow: bool = False) -> None:
         """Give the log from its start, as `Output` events."""
         arguments.switches(follow=follow)
-        backend = self._commands.backend(self._commands.recall(run_key)[0])
+        backend = self._context.backend(self._context.recall(run_key)[0])
         await inspection.logs(backend, run_key, arguments.listener(on_event), follow)
 
     async def list(self) -> Sequence[Status]:
         """This account's runs, oldest first."""
-        return await inspection.list_all(self._commands.backend(self._commands.cluster))
+        return await inspection.list_all(self._context.backend(self._context.cluster))
 
     async def gc(self, *, older_than: Duration = "7d", dry_run: bool = False) -> Sequence[Removal]:
         arguments.switches(dry_run=dry_run)
         seconds = checked("older_than", older_than, parse_duration)
-        backend = self._commands.backend(self._commands.cluster)
+        backend = self._context.backend(self._context.cluster)
         removals = await housekeeping.collect_garbage(backend, seconds, dry_run)
-        records, cluster = self._commands.records, self._commands.cluster
+        records, cluster = self._context.records, self._context.cluster
         removed = {removal.name for removal in removals if removal.kind == "run"}
         unused = records.unused_evidence(cluster, removed, seconds)
         removals += housekeeping.remove_evidence(unused, dry_run)
@@ -196,21 +205,21 @@ class Controller:
         """Check what a run will need. A request adds its partitions, suite and image."""
         if request is not None:
             arguments.request(request)
-        commands, project = self._commands, None
+        context, project = self._context, None
         if request and (request.suite or _in_repository(request.controller_dir)):
-            project = await trio.to_thread.run_sync(Project.open, request, commands.invocation)
+            project = await trio.to_thread.run_sync(Project.open, request, context.invocation)
         request = request or Request()
-        cluster = project.complete(commands.cluster) if project else commands.cluster
+        cluster = project.complete(context.cluster) if project else context.cluster
         reuse = request.reuse_image_sha
         image = None if reuse is None else checked("reuse_image_sha", reuse, image_digest)
         return await preflight.check(
-            commands.backend(cluster), prepare.needs(project, cluster, request), image
+            context.backend(cluster), prepare.needs(project, cluster, request), image
         )
 
     async def gpus(self) -> GpuReport:
         """Which GPUs are idle now. Raises InfrastructureError if it could not look."""
-        cluster = self._commands.cluster
-        if not isinstance(backend := self._commands.backend(cluster), CountsGpus):
+        cluster = self._context.cluster
+        if not isinstance(backend := self._context.backend(cluster), CountsGpus):
             raise InputError(
                 f"The {cluster.backend} back end has no standing GPUs for `gpus` to count. "
                 "Choose another with --backend."
@@ -218,9 +227,9 @@ class Controller:
         return await backend.gpus()
 
     async def _spawn(self, key: str, work: Callable[[Ready], Awaitable[Result]]) -> Run:
-        errand = _Errand(work)
-        await self._background.start(errand.attend)
-        return Run(key, errand)
+        command = _BackgroundCommand(work)
+        await self._background.start(command.work)
+        return Run(key, command)
 
 
 def connect(cluster: Cluster) -> contextlib.AbstractAsyncContextManager[Controller]:
@@ -237,7 +246,7 @@ async def connect_from(cluster: Cluster, invocation: Invocation) -> AsyncIterato
         links = Links(carriers)
         try:
             async with open_tasks() as background:
-                yield Controller(Commands(cluster, links, invocation), background)
+                yield Controller(Context(cluster, links, invocation), background)
                 background.cancel_scope.cancel()
         finally:
             links.close_all()

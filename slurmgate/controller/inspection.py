@@ -6,22 +6,20 @@ from collections.abc import AsyncIterator
 import trio
 from attrs import evolve
 
-from slurmgate.backends.attempt import Attempt
+from slurmgate.backends.attempt import Attempt, summarise_jobs
 from slurmgate.backends.base import Backend
 from slurmgate.config.prepare import is_run_key
-from slurmgate.controller import verdict, watching
-from slurmgate.controller.attendance import Attendance
-from slurmgate.controller.journal import summarise_jobs
+from slurmgate.controller import verdict
+from slurmgate.controller.collect import Collection
+from slurmgate.controller.monitor import Monitor
 from slurmgate.evidence.folder import OutputFolder
 from slurmgate.model.errors import InfrastructureError, InputError, OtherBackendError
 from slurmgate.model.events import Notify, ignore
-from slurmgate.model.observations import Snapshot, Stage
-from slurmgate.model.plan import Plan
-from slurmgate.model.result import Outcome, Status
+from slurmgate.model.observations import Stage
+from slurmgate.model.result import Status
 from slurmgate.model.tasks import open_tasks
-from slurmgate.model.text import printable
 from slurmgate.workspace.folders import RunFolder, Workspace
-from slurmgate.workspace.listing import VERDICT_NOTE, ListedRun, list_runs
+from slurmgate.workspace.listing import ListedRun, list_runs
 from slurmgate.workspace.logs import LogReader
 
 _PATIENCE = 90.0
@@ -54,23 +52,18 @@ async def status(backend: Backend, key: str, since: float, read_reports: bool = 
     known = _describe(run)
     if plan is None or not run.attempts:
         stopped = verdict.stopped(run.stopped)
-        return (
-            evolve(known, state="ended", outcome=stopped.outcome, reason=stopped.reason)
-            if stopped
-            else known
-        )
-    with contextlib.closing(OutputFolder.scratch()) as scratch:
-        attempt = Attempt(plan, run.attempt(run.attempts[-1]), ignore)
-        attendance = Attendance(attempt, backend, scratch)
-        await attendance.look_for_end(since)
-        number = attempt.folder.number
-        known = evolve(known, jobs=summarise_jobs(attempt.snapshot, attempt.jobs, number))
-        if attendance.ended and not read_reports:
-            return _ended_without_reports(known, plan, attempt.snapshot, attendance.judge())
-        if attendance.ended:
-            await attendance.gathering.collect_reports()
-            judged = attendance.judge()
-            return evolve(known, state="ended", outcome=judged.outcome, reason=judged.reason)
+        return _ended(known, stopped) if stopped else known
+    attempt = Attempt(plan, run.attempt(run.attempts[-1]), ignore)
+    monitor = Monitor(attempt, backend)
+    ended = await monitor.has_ended(since)
+    known = evolve(known, jobs=attempt.job_summaries())
+    if ended and not read_reports:
+        return _ended(known, verdict.without_reports(plan, attempt.snapshot, monitor.judge({})))
+    if ended:
+        with contextlib.closing(OutputFolder.scratch()) as scratch:
+            collection = Collection(attempt, scratch)
+            await collection.fetch_reports()
+        return _ended(known, monitor.judge(collection.tests))
     if attempt.snapshot.winner:
         return evolve(known, state="running")
     waiting = (job.explanation or job.reason for job in attempt.jobs if job.stage is Stage.WAITING)
@@ -88,14 +81,8 @@ def _describe(run: RunFolder) -> Status:
     )
 
 
-def _ended_without_reports(
-    known: Status, plan: Plan, snapshot: Snapshot, judged: verdict.Verdict
-) -> Status:
-    """The verdict that a controller noted, or else what can be said without reading a report."""
-    outcome, _, reason = snapshot.notes.get(VERDICT_NOTE, "").partition(" ")
-    if outcome in tuple(Outcome):
-        return evolve(known, state="ended", outcome=Outcome(outcome), reason=printable(reason))
-    if plan.reports.junit and any(record.code == 0 for record in snapshot.exits.values()):
+def _ended(known: Status, judged: verdict.Verdict | None) -> Status:
+    if judged is None:
         reason = "Its outcome depends on its test reports, which `slurmgate status` reads."
         return evolve(known, state="ended", reason=reason)
     return evolve(known, state="ended", outcome=judged.outcome, reason=judged.reason)
@@ -110,7 +97,8 @@ def _status_from_listing(listed: ListedRun, backend: str) -> Status | None:
     if sum(job.token == snapshot.winner for job in jobs) < plan.shards:
         return None
     known = evolve(_describe(run), jobs=summarise_jobs(snapshot, jobs, run.attempts[-1]))
-    return _ended_without_reports(known, plan, snapshot, verdict.judge(plan, snapshot, jobs, {}))
+    judged = verdict.judge(plan, snapshot, jobs, {})
+    return _ended(known, verdict.without_reports(plan, snapshot, judged))
 
 
 async def list_all(backend: Backend) -> list[Status]:
@@ -145,39 +133,27 @@ async def list_all(backend: Backend) -> list[Status]:
 
 
 async def standing_workspace(backend: Backend) -> Workspace:
-    """Of a back end that keeps its workspace, which is then the same for every key."""
+    """The workspace of a permanent cluster or host, which is the same for every run."""
     place = await backend.find("")
     assert place
     return await backend.open(place)
 
 
 async def logs(backend: Backend, key: str, notify: Notify, follow: bool) -> None:
-    """The latest attempt's log. Following renews no lease, and leaving cancels nothing."""
+    """Show the latest attempt's log. Following renews no lease, and leaving cancels nothing."""
     run = await find_run(backend, key)
     while follow and run and not run.attempts and not run.stopped:
         await trio.sleep(1)
         run = await find_run(backend, key)
     if run is None:
-        raise InputError(f"The cluster has no run {key}. `slurmgate list` shows those that it has.")
+        raise InputError(verdict.no_such_run(key).reason)
     if not run.record.plan or not run.attempts:
         return
     attempt = Attempt(run.record.plan, run.attempt(run.attempts[-1]), notify)
     reader = LogReader(attempt.folder, attempt.plan, lambda shard, data: None, notify)
     await attempt.look()
     if follow:
-        async with open_tasks() as tasks:
-            tasks.start_soon(watching.watch_folder, attempt)
-            tasks.start_soon(watching.watch_jobs, attempt, backend)
-            tasks.start_soon(watching.follow_log, attempt, reader)
-            while not _nothing_more(attempt):
-                await attempt.changed()
-            tasks.cancel_scope.cancel()
+        await Monitor(attempt, backend).follow_log_only(reader)
         await attempt.look()
     await reader.finish(attempt.snapshot.logs)
     await reader.append(backend.scheduler_log(attempt))
-
-
-def _nothing_more(attempt: Attempt) -> bool:
-    snapshot = attempt.snapshot
-    all_ended = attempt.jobs_are_fresh and all(job.stage.ended for job in attempt.jobs)
-    return bool(snapshot.closed) or (all_ended and bool(attempt.jobs or snapshot.stop))

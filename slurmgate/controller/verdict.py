@@ -1,16 +1,19 @@
-"""From what was seen to an outcome. Pure.
+"""Decides every outcome. No other module names one, except to read it. Pure.
 
 A pass needs three witnesses to agree: the job's exit record, the scheduler's final state and the
-JUnit reports. There is one way to PASSED in this file, and whatever is not understood is UNKNOWN.
+JUnit reports. `_judge_shard` has the one way to PASSED, and all that comes after it can only take a
+pass away. Whatever is not understood is UNKNOWN.
 """
 
 from collections.abc import Mapping, Sequence
 
 from attrs import evolve, frozen
 
+from slurmgate.agent import layout
+from slurmgate.model.errors import RefusedError, SlurmgateError
 from slurmgate.model.observations import Cause, ExitRecord, Job, ShardTests, Snapshot, Stage, Stop
 from slurmgate.model.plan import Plan
-from slurmgate.model.result import Outcome, Part
+from slurmgate.model.result import Outcome, Part, Result
 from slurmgate.model.text import printable, wait_text
 from slurmgate.model.units import duration_text
 
@@ -24,7 +27,21 @@ class Verdict:
     final: bool = True  # False if a later look may still find the outcome
 
 
-# Which shard speaks for the run. A failed test comes before infrastructure, so none is retried.
+NOT_ENDED = Verdict(
+    Outcome.UNKNOWN,
+    "The run has not ended, or its controller was killed. Run `slurmgate finalize`.",
+)
+DETACHED = Verdict(
+    Outcome.UNKNOWN,
+    "The run is detached. Follow it with `slurmgate resume`, or end it with "
+    "`slurmgate finalize --cancel-if-active`.",
+)
+STOPPED_UNSEEN = Verdict(
+    Outcome.UNKNOWN,
+    "The run was stopped before this controller saw its state. Run `slurmgate finalize`.",
+)
+
+# The gravest shard decides the run. A failed test comes before infrastructure, so none is retried.
 _GRAVITY = (
     *(Outcome.REFUSED, Outcome.FAILED, Outcome.TIMED_OUT, Outcome.INFRASTRUCTURE),
     *(Outcome.QUEUE_TIMEOUT, Outcome.CANCELLED, Outcome.UNKNOWN, Outcome.PASSED),
@@ -96,6 +113,7 @@ class _Shard:
 def judge(
     plan: Plan, snapshot: Snapshot, jobs: Sequence[Job], tests: Mapping[int, ShardTests]
 ) -> Verdict:
+    """The verdict on one attempt, from its folder, its jobs and its shards' reports."""
     if snapshot.winner is None:
         not_started = Verdict(Outcome.UNKNOWN, "The job has not started yet.")
         return stopped(snapshot.closed or snapshot.stop) or not_started
@@ -112,7 +130,68 @@ def judge(
     return verdict
 
 
+def with_evidence(verdict: Verdict, complete: bool) -> Verdict:
+    """A pass stands only if the end was confirmed and all evidence was collected."""
+    if verdict.outcome is not Outcome.PASSED or complete:
+        return verdict
+    reason = "The job passed, but its evidence was not all collected. Run `slurmgate finalize`."
+    return evolve(verdict, outcome=Outcome.UNKNOWN, reason=reason)
+
+
+def with_leak(verdict: Verdict, trouble: str) -> Verdict:
+    """A run whose rented machine may still be billed has not passed."""
+    outcome = Outcome.INFRASTRUCTURE if verdict.outcome is Outcome.PASSED else verdict.outcome
+    return evolve(verdict, outcome=outcome, reason=f"{verdict.reason} {trouble}")
+
+
+def of_error(error: SlurmgateError) -> Verdict:
+    refused = isinstance(error, RefusedError)
+    return Verdict(Outcome.REFUSED if refused else Outcome.INFRASTRUCTURE, str(error))
+
+
+def never_began(stop: Stop | None) -> Verdict:
+    return stopped(stop) or Verdict(Outcome.UNKNOWN, "The run never began.")
+
+
+def no_such_run(key: str) -> Verdict:
+    reason = f"The cluster has no run {key}. `slurmgate list` shows those that it has."
+    return Verdict(Outcome.UNKNOWN, reason, final=False)
+
+
+def without_attempt(
+    key: str, earlier: Result | None, exists: bool, is_stopped: bool, cancelling: bool
+) -> Verdict:
+    """What `finalize` concludes when the cluster has no attempt of the run.
+
+    `earlier` is the result in the output folder, and `exists` is whether the run has a folder.
+    """
+    if earlier and earlier.jobs:
+        return Verdict(Outcome.UNKNOWN, "The cluster no longer has the run.", final=False)
+    if earlier and earlier.outcome in (Outcome.REFUSED, Outcome.INFRASTRUCTURE):
+        return Verdict(earlier.outcome, earlier.reason, final=cancelling)
+    if cancelling or is_stopped:
+        closed = "Nothing was submitted, and now nothing can be."
+        return Verdict(Outcome.CANCELLED, closed if exists else "The run has no job.")
+    if exists:
+        return Verdict(Outcome.UNKNOWN, "Nothing has been submitted.", final=False)
+    return no_such_run(key)
+
+
+def without_reports(plan: Plan, snapshot: Snapshot, judged: Verdict) -> Verdict | None:
+    """What `list` can say of an ended attempt. None if that rests on reports that are unread."""
+    outcome, _, reason = snapshot.notes.get(layout.VERDICT_NOTE, "").partition(" ")
+    if outcome in tuple(Outcome):  # a controller has read them, and noted its verdict
+        return Verdict(Outcome(outcome), printable(reason))
+    exited_well = any(record.code == 0 for record in snapshot.exits.values())
+    return None if plan.reports.junit and exited_well else judged
+
+
+def is_detached(result: Result) -> bool:
+    return (result.outcome, result.reason) == (DETACHED.outcome, DETACHED.reason)
+
+
 def stopped(stop: Stop | None) -> Verdict | None:
+    """The verdict that a stop mark gives, if its cause is one that decides an outcome."""
     if stop is None or stop.cause not in _STOPS:
         return None
     return _stopped_by(Cause(stop.cause), stop.detail)
@@ -122,8 +201,19 @@ def allows_retry(plan: Plan, attempt: int, outcome: Outcome) -> bool:
     return outcome is Outcome.INFRASTRUCTURE and attempt <= plan.retries
 
 
+def not_started(jobs: Sequence[Job], scheduler_error: str | None) -> Stop:
+    """Why to close an attempt that no job has claimed when the queue timeout passes."""
+    if scheduler_error:
+        detail = f"The scheduler was not answering at the queue timeout: {scheduler_error}."
+        return Stop(Cause.CANNOT_START, detail)
+    for job in jobs:
+        if job.stage is Stage.WAITING:
+            return queue_timeout(job.partition, job.reason, job.explanation)
+    return Stop(Cause.QUEUE_TIMEOUT)
+
+
 def queue_timeout(partition: str | None, reason: str, explanation: str) -> Stop:
-    """With the last reason that was given for the wait."""
+    """The stop for a queue timeout, with the last reason that was given for the wait."""
     return Stop(Cause.QUEUE_TIMEOUT, f"It was {wait_text(partition, reason, explanation)}.")
 
 
@@ -144,7 +234,7 @@ def was_requeued(snapshot: Snapshot, job: Job) -> bool:
 
 
 def is_over(snapshot: Snapshot, jobs: Sequence[Job]) -> bool:
-    """Whether nothing more can come of a claimed attempt."""
+    """Whether every shard of the job that holds the claim has ended or was requeued."""
     winners = {job.shard: job for job in jobs if job.token == snapshot.winner}
     return bool(winners) and all(
         job.stage.ended or was_requeued(snapshot, job) for job in winners.values()
@@ -267,7 +357,7 @@ def _unexplained(shard: _Shard) -> Verdict:
     if shard.stage.ended:
         reason = f"The job's state is {state}, and its exit record does not explain that."
     else:
-        reason = f"The job's state is {state}, which is no end. Wait with `slurmgate resume`."
+        reason = f"The job has not ended: its state is {state}. Wait with `slurmgate resume`."
     return Verdict(Outcome.UNKNOWN, reason)
 
 

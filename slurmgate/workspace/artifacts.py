@@ -56,7 +56,7 @@ class ShardFiles:
     collected: dict[str, str]  # to their names under artifacts/
 
 
-class Collector:
+class ArtifactFetcher:
     def __init__(
         self, folder: AttemptFolder, plan: Plan, into: Destination, notify: Notify
     ) -> None:

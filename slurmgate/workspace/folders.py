@@ -165,6 +165,10 @@ class AttemptFolder:
         """Record something for the back end, once. Returns the value that won."""
         return await self._mark(f"note-{name}", value)
 
+    async def note_verdict(self, outcome: str, reason: str) -> None:
+        """Note the verdict of an attempt whose evidence is stored, so that `list` can show it."""
+        await self.note(layout.VERDICT_NOTE, str(Stop(outcome, reason)))
+
     async def remember(self, jobs: Sequence[Job]) -> None:
         """Keep the scheduler's last word, since it forgets ended jobs within minutes."""
         await self.agent.do("store", f"{self.path}/ended.json", payload=codec.canonical(list(jobs)))

@@ -8,9 +8,6 @@ from slurmgate.model.errors import InfrastructureError
 from slurmgate.model.observations import Snapshot
 from slurmgate.workspace.folders import RunFolder, Workspace, _snapshot, _StoredRun, _Watched
 
-# An attempt's outcome and reason, noted once its evidence is stored, so that `list` can show them.
-VERDICT_NOTE = "verdict"
-
 _MAX_RUNS = 100_000
 
 

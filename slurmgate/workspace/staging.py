@@ -7,7 +7,7 @@ import itertools
 import secrets
 import stat
 import weakref
-from collections.abc import Iterator, Sequence
+from collections.abc import Awaitable, Callable, Iterator, Mapping, Sequence
 
 import trio
 from attrs import frozen
@@ -15,8 +15,10 @@ from attrs import frozen
 from slurmgate.agent import cache, globs, manifest
 from slurmgate.model.errors import InfrastructureError, RefusedError
 from slurmgate.model.events import Notify, Progress
+from slurmgate.model.plan import Plan
 from slurmgate.source import AdmittedSource, Entry, Listing, list_tree, read_contents
-from slurmgate.workspace.folders import RunFolder, Workspace
+from slurmgate.workspace import jobfiles
+from slurmgate.workspace.folders import AttemptFolder, RunFolder, Workspace
 
 _SEGMENT = 64 << 20  # the unit in which the cache is trimmed
 _SMALL_MANIFEST = 512 << 10  # goes with the question about it, which saves a round trip
@@ -63,6 +65,44 @@ def _read_tree(source: AdmittedSource) -> Tree:
     listing = list_tree(source)
     encoded = manifest.encode(listing.algorithm, listing.entries)
     return Tree(listing, encoded, hashlib.sha256(encoded).hexdigest())
+
+
+class Stager:
+    """Turns one admitted request into attempt folders, each with its tree and its job's files."""
+
+    def __init__(
+        self,
+        plan: Plan,
+        launch: jobfiles.Launch,
+        secret_values: Mapping[str, str],
+        read_tree: Callable[[], Awaitable[Tree]],
+        notify: Notify,
+    ) -> None:
+        self._plan, self._launch, self._secret_values = plan, launch, secret_values
+        self._read_tree, self._notify = read_tree, notify
+        self._tree: Tree | None = None
+
+    async def tree(self) -> Tree:
+        self._tree = self._tree or await self._read_tree()
+        return self._tree
+
+    async def publish(self, folder: AttemptFolder) -> None:
+        """Build and check the tree, and only then let the attempt's folder appear."""
+        plan, launch, run = self._plan, self._launch, folder.run
+        staged = await stage(run, await self.tree(), self._notify)
+        spec = jobfiles.job_spec(plan, launch, folder.path, run.record.nonce, folder.number)
+        await folder.publish(staged, jobfiles.job_files(plan, launch, spec, self._secret_values))
+
+    async def copy(self, original: AttemptFolder, workspace: Workspace) -> AttemptFolder:
+        """Stage the same attempt on another host."""
+        run = await workspace.create(original.run.key, original.run.record)
+        if run.record.nonce != original.run.record.nonce:
+            raise InfrastructureError(
+                f"Another host of the run {run.key} holds an earlier run with that key. "
+                "Choose another --run-key."
+            )
+        await self.publish(copy := run.attempt(original.number))
+        return copy
 
 
 @frozen

@@ -13,7 +13,7 @@ from slurmgate.model.events import ignore
 from slurmgate.model.plan import Limits
 from slurmgate.model.tasks import open_tasks
 from slurmgate.workspace import channel, link
-from slurmgate.workspace.artifacts import Collector
+from slurmgate.workspace.artifacts import ArtifactFetcher
 from slurmgate.workspace.folders import AttemptFolder
 from slurmgate.workspace.logs import LogReader
 from slurmgate.workspace.transport import Transport, open_process
@@ -85,7 +85,7 @@ async def test_nonsense_is_one_short_error_in_bounded_memory(output, answer):
         tracemalloc.start()
         try:
             with pytest.raises(InfrastructureError, match=r"garbled|malformed|not end") as caught:
-                await Collector(folder, PLAN, output, ignore).collect(0, None)
+                await ArtifactFetcher(folder, PLAN, output, ignore).collect(0, None)
             peak = tracemalloc.get_traced_memory()[1]
         finally:
             tracemalloc.stop()
@@ -126,7 +126,7 @@ async def test_lying_names_and_sizes_are_listed_and_nothing_leaves_the_folder(ou
         "def read_ranges(ranges): return pieces(*[b'x' for _ in ranges])"
     )
     async with scripted(script) as folder:
-        collector = Collector(folder, PLAN, output, ignore)
+        collector = ArtifactFetcher(folder, PLAN, output, ignore)
         assert (await collector.collect(0, None)).collected == {"good": "good"}
     assert len(collector.omissions) == len(files) - 1
     assert all(omission.path.isprintable() for omission in collector.omissions)
@@ -141,7 +141,7 @@ async def test_endless_full_pages_end_at_the_limit(output):
         "def read_ranges(ranges): return pieces(*[b'' for _ in ranges])"
     )
     async with scripted(script) as folder:
-        collector = Collector(folder, PLAN, output, ignore)
+        collector = ArtifactFetcher(folder, PLAN, output, ignore)
         assert len((await collector.collect(0, None)).collected) == 100
     assert len(collector.omissions) == 10_001
     assert collector.omissions[-1].reason == "more was left out than can be listed"

@@ -53,7 +53,7 @@ def phases(*quick):
 
 
 def assert_wound_up(site, workload, run):
-    if "could not be confirmed" in run.stderr:  # a busy machine can use up the few seconds
+    if "Could not confirm" in run.stderr:  # a busy machine can use up the few seconds
         assert site.result()["outcome"] in ("cancelled", "unknown", "passed")
         site.finalize("--cancel-if-active")
     assert not site.live_jobs()
@@ -123,4 +123,4 @@ def test_the_signal_decides_the_exit_code_even_if_the_command_then_fails(site):
     flags = ("--run-key", site.key, "--cancel-if-active", "--deadline-seconds", "2")
     finalize = site.spawn("finalize", *site.connection, *flags, pause=Pause("before", "locate"))
     finalize.wait_for_pause().go_on(signal.SIGTERM).wait(143)
-    assert "could not be confirmed" in finalize.stderr
+    assert "Could not confirm" in finalize.stderr

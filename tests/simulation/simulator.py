@@ -14,8 +14,7 @@ from attrs import evolve
 
 from slurmgate.agent import files, runs, server, watching
 from slurmgate.config.prepare import prepare
-from slurmgate.controller import commands
-from slurmgate.controller.session import Session
+from slurmgate.controller.recorder import Recorder
 from slurmgate.model.clusters import Slurm
 from slurmgate.model.plan import Placement
 from slurmgate.model.request import Invocation, Request
@@ -41,17 +40,18 @@ def simulator():
         repo = Repo.create(top / "repo")
         request = Request(controller_dir=repo.path, command="true", allow_unreviewed=True)
         prepared = prepare(Slurm(remote_root=str(top / "root")), request, Invocation(), KEY)
-        tree = staging._read_tree(prepared.source)
+        tree = trio.run(staging.Trees().read, prepared.source)
 
         def play(schedule):
             cluster = evolve(prepared.cluster, poll_floor=schedule.poll_floor or None)
             plan = _plan(prepared.plan, schedule)
             for used in ("root/runs", "machines"):
                 shutil.rmtree(top / used, ignore_errors=True)
-            with _stand_ins(evolve(prepared, plan=plan, cluster=cluster), tree):
+            admitted = evolve(prepared, plan=plan, cluster=cluster)
+            with _stand_ins():
                 trio._core._run._r.seed(schedule.seed)
                 return trio.run(
-                    World(schedule, plan, cluster, top / "machines").play,
+                    World(schedule, admitted, tree, top / "machines").play,
                     clock=trio.testing.MockClock(autojump_threshold=0),
                 )
 
@@ -76,8 +76,8 @@ def _plan(plan, schedule):
 
 
 @contextlib.contextmanager
-def _stand_ins(prepared, tree):
-    create, finish = files.create, Session._finish
+def _stand_ins():
+    create, seal = files.create, Recorder.seal
 
     def touch(path):
         os.utime(path, (now(), now()))
@@ -86,9 +86,9 @@ def _stand_ins(prepared, tree):
         create(path, data)
         touch(path)
 
-    async def finish_unless_killed(session):
+    async def seal_unless_killed(recorder):
         if not current_process.get().connection.dead:
-            await finish(session)
+            await seal(recorder)
 
     async def without_thread(function, *arguments, **_):
         """The mock clock would jump ahead while a thread was at work."""
@@ -97,13 +97,11 @@ def _stand_ins(prepared, tree):
 
     with contextlib.ExitStack() as stack:
         for owner, name, stand_in in (
-            (commands, "prepare", lambda *_: prepared),
-            (staging, "_read_tree", lambda _: tree),
             (runs, "time", types.SimpleNamespace(time=now, monotonic=now)),
             (watching, "time", types.SimpleNamespace(time=now, monotonic=now)),
             (files, "touch", touch),
             (files, "create", create_now),
-            (Session, "_finish", finish_unless_killed),
+            (Recorder, "seal", seal_unless_killed),
             (trio.to_thread, "run_sync", without_thread),
             (trio._core._run, "_ALLOW_DETERMINISTIC_SCHEDULING", True),
         ):

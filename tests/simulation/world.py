@@ -7,8 +7,11 @@ import trio
 from attrs import define, field
 
 from slurmgate.backends.slurm.ownership import Owner, Tag, job_name
-from slurmgate.controller.commands import Commands
+from slurmgate.controller.context import Context
+from slurmgate.controller.finalize import finalize
 from slurmgate.controller.records import Records
+from slurmgate.controller.resume import resume
+from slurmgate.controller.run import run
 from slurmgate.model.errors import SlurmgateError
 from slurmgate.model.events import ignore
 from slurmgate.model.request import Invocation, Request
@@ -39,12 +42,28 @@ class Process:
     hung: bool = False
 
 
+class AdmittedContext(Context):
+    """Reads no git: every schedule runs the same commit."""
+
+    def __init__(self, prepared, tree, connection, records):
+        super().__init__(prepared.cluster, connection, Invocation(), records)
+        self.prepared, self.tree = prepared, tree
+
+    async def admit(self, request, key):
+        await trio.lowlevel.checkpoint()
+        return self.prepared
+
+    async def read_tree(self, source):
+        return self.tree
+
+
 class World:
-    def __init__(self, schedule, plan, cluster, folder):
-        self.schedule, self.plan = schedule, plan
+    def __init__(self, schedule, prepared, tree, folder):
+        self.schedule, self.plan = schedule, prepared.plan
+        self._prepared, self._tree = prepared, tree
         self.processes, self.workloads = [], []
         self.next_change = trio.Event()
-        self._cluster, self._folder, self.calls = cluster, folder, 0
+        self._cluster, self._folder, self.calls = prepared.cluster, folder, 0
 
     async def play(self):
         async with trio.open_nursery() as self.nursery:
@@ -108,11 +127,11 @@ class World:
         self.processes.append(process)
         current_process.set(process)
         machine = self._folder / ("there" if command.elsewhere else "here")
-        commands = Commands(self._cluster, process.connection, Invocation())
-        commands.records = Records(machine / "state")
+        records = Records(machine / "state")
+        context = AdmittedContext(self._prepared, self._tree, process.connection, records)
         try:
             with trio.move_on_after(2 * self.plan.controller_timeout) as patience, process.scope:
-                process.result = await self._call(commands, command.verb, machine / "output")
+                process.result = await self._call(context, command.verb, machine / "output")
             process.hung = patience.cancelled_caught
         except KilledError:
             pass
@@ -122,14 +141,13 @@ class World:
             process.result = process.error = None
         process.ended = trio.current_time()
 
-    async def _call(self, commands, verb, output):
-        unheard = trio.TASK_STATUS_IGNORED
+    async def _call(self, context, verb, output):
         if verb == "run":
             request = Request(output=output, detach=self.schedule.detach)
-            return await commands.run(request, KEY, ignore, unheard)
+            return await run(context, request, KEY, ignore)
         if verb == "resume":
-            return await commands.resume(KEY, output, None, None, ignore, unheard)
-        return await commands.finalize(KEY, output, verb == "cancel", FINALIZE_BUDGET, None, ignore)
+            return await resume(context, KEY, output, None, None, ignore)
+        return await finalize(context, KEY, output, verb == "cancel", FINALIZE_BUDGET, None, ignore)
 
     def _add_neighbour(self, kind):
         key = {"longer_key": f"{KEY}0", "shorter_key": KEY[:-1]}.get(kind, KEY)

@@ -94,7 +94,7 @@ class SlurmBackend(StandingMachine):
                     caller().notify(Notice(f"{error}. Still trying to cancel.", warning=True))
                 live = []
                 if attempt:  # scancel may work where squeue does not
-                    attempt.scheduler_error = str(error)
+                    attempt.see_scheduler_error(str(error))
                     live = tracking.reported_ids(await attempt.look())
             if live and trio.current_time() > cancelled_at + 1:
                 await self._cancel(key, live)

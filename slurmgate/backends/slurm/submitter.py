@@ -64,11 +64,11 @@ class Submitter:
             placements=attempt.plan.resources.placements,
             submissions=submissions,
             jobs=attempt.jobs,
-            fallback_after=0 if attempt.detaching else attempt.plan.resources.fallback_after,
+            fallback_after=0 if attempt.options.detach else attempt.plan.resources.fallback_after,
             since_last_move=min([since_widened, *(made.age for made in submissions)]),
             widened=self._widened,
             unwidenable=self._unwidenable,
-            avoid_nodes=bool(attempt.avoided_nodes),
+            avoid_nodes=bool(attempt.options.avoided_nodes),
         )
 
     async def _take(self, step: fallback.Step) -> None:
@@ -122,7 +122,7 @@ class Submitter:
                 run.key, Tag(run.record.nonce, attempt.folder.number, number)
             ),
             queue_seconds=attempt.queue_deadline - trio.current_time(),
-            avoided_nodes=attempt.avoided_nodes if step.avoid_nodes else (),
+            avoided_nodes=attempt.options.avoided_nodes if step.avoid_nodes else (),
         )
         python = (await attempt.folder.agent.connection.hello()).python
         try:

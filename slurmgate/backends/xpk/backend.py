@@ -82,7 +82,7 @@ class XpkBackend(RentedMachines[_Seat]):
         return seat.pod.marker.name
 
     async def start(self, attempt: Attempt, task_status: trio.TaskStatus[None]) -> None:
-        self._followed = None if attempt.detaching else attempt
+        self._followed = None if attempt.options.detach else attempt
         others = self._others_of(attempt)
         await others.start(attempt)
         async with open_tasks() as tasks:

@@ -37,10 +37,10 @@ class Host:
         async with turns:
             if await self._find(first):
                 return
-            if first.stage_into is None:
+            if first.options.stager is None:
                 detail = f"{self.standing.title} was never given the tree. Repeat `slurmgate run`."
                 raise CannotStartError.because(detail)
-            folder = await first.stage_into(await self._connect())
+            folder = await first.options.stager.copy(first.folder, await self._connect())
             self._copy = Attempt(first.plan, folder, first.notify)
 
     async def spawn(self, job_id: str) -> None:

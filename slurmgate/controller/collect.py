@@ -14,30 +14,29 @@ from slurmgate.evidence.merged import MergedLog
 from slurmgate.model.observations import ShardTests
 from slurmgate.model.plan import Plan
 from slurmgate.model.result import Omission
-from slurmgate.workspace.artifacts import Collector, ShardFiles
+from slurmgate.workspace.artifacts import ArtifactFetcher, ShardFiles
 from slurmgate.workspace.logs import LogReader
 from slurmgate.workspace.ranges import Range, read_ranges
 
 _MAX_REPORT = 1 << 20
 
 
-class Gathering:
+class Collection:
     def __init__(self, attempt: Attempt, output: OutputFolder) -> None:
         self.tests: dict[int, ShardTests] = {}
-        self.finished = False
         self._attempt, self._output = attempt, output
         self._merged = MergedLog(output, attempt.plan.shards, attempt.plan.limits.log_size)
         self.log = LogReader(attempt.folder, attempt.plan, self._merged.write, attempt.notify)
-        self._collector: Collector | None = None
+        self._files: ArtifactFetcher | None = None
         self._log_finished = False
 
     @property
     def omissions(self) -> list[Omission]:
-        files = self._collector.omissions if self._collector else []
+        files = self._files.omissions if self._files else []
         return self.log.omissions + self._merged.omissions + files
 
-    async def collect(self, backend: Backend, patient: bool) -> None:
-        """Can be cancelled and called again. `patient` waits for files that a slow disk hides."""
+    async def fetch_all(self, backend: Backend, wait_for_files: bool) -> None:
+        """Fetch the rest of the log, and then the files. It can be cancelled and called again."""
         attempt = self._attempt
         if not self._log_finished:
             await self.log.finish(attempt.snapshot.logs)
@@ -45,39 +44,40 @@ class Gathering:
             await self.log.append(backend.scheduler_log(attempt))
             self._output.end_log()
             self._log_finished = True
-        await self._collect_files(attempt.plan, patient)
+        await self._fetch_files(attempt.plan, wait_for_files)
         for name, path in backend.scheduler_reports(attempt).items():
             (report,) = await read_ranges(attempt.folder.agent, [Range(path, 0, _MAX_REPORT)])
             if report:
                 self._output.write_report(name, report)
-        self.finished = True
 
     def abandon(self, why: str) -> None:
+        """Close the log, and record that the rest cannot be fetched."""
         self._merged.finish()
         self._output.end_log()
         self.log.omissions.append(Omission("*", f"all that had not been collected yet. {why}"))
-        self.finished = True
 
-    async def collect_reports(self) -> None:
-        """Only as much as a verdict needs."""
+    async def fetch_reports(self) -> None:
+        """Fetch only the test reports, which is as much as a verdict needs."""
         plan = self._attempt.plan
-        await self._collect_files(
-            evolve(plan, reports=evolve(plan.reports, artifacts=())), patient=False
+        await self._fetch_files(
+            evolve(plan, reports=evolve(plan.reports, artifacts=())), wait_for_files=False
         )
 
-    async def _collect_files(self, plan: Plan, patient: bool) -> None:
+    async def _fetch_files(self, plan: Plan, wait_for_files: bool) -> None:
         snapshot = self._attempt.snapshot
-        self._collector = Collector(self._attempt.folder, plan, self._output, self._attempt.notify)
+        self._files = ArtifactFetcher(
+            self._attempt.folder, plan, self._output, self._attempt.notify
+        )
         for shard in sorted(snapshot.starts.keys() & range(plan.shards)):
             safe = not plan.workload.secrets or layout.masked(shard) in snapshot.notes
-            files = await self._collector.collect(
+            files = await self._files.collect(
                 shard,
-                snapshot.exits.get(shard) if patient else None,
+                snapshot.exits.get(shard) if wait_for_files else None,
                 unmasked=() if safe else plan.reports.junit,
             )
             if plan.reports.junit:
                 self.tests[shard] = await self._read_reports(shard, files)
-        await self._collector.collect_the_rest()
+        await self._files.collect_the_rest()
 
     async def _read_reports(self, shard: int, files: ShardFiles) -> ShardTests:
         plan = self._attempt.plan

@@ -1,0 +1,417 @@
+"""One run on the cluster, as one command sees it: its state, and the steps that change it.
+
+However a run is left, by a signal, an error or a timeout, it is through `_wind_up`: cancel first,
+collect second, release last.
+"""
+
+import contextlib
+from collections.abc import AsyncIterator, Iterator
+from enum import Enum, auto
+
+import trio
+
+from slurmgate.backends.attempt import Attempt, StartOptions
+from slurmgate.backends.base import Backend, CannotStartError
+from slurmgate.controller import pace, verdict
+from slurmgate.controller.collect import Collection
+from slurmgate.controller.monitor import Monitor
+from slurmgate.controller.recorder import Recorder
+from slurmgate.model.errors import (
+    InfrastructureError,
+    InputError,
+    KeyInUseError,
+    RefusedError,
+    SlurmgateError,
+    WorkspaceGoneError,
+)
+from slurmgate.model.events import Event, Notice, Phase, Waiting
+from slurmgate.model.observations import Cause, Stop
+from slurmgate.model.plan import Plan
+from slurmgate.model.tasks import open_tasks
+from slurmgate.workspace.folders import RunFolder, Workspace, new_record
+from slurmgate.workspace.link import RemoteError
+from slurmgate.workspace.staging import Stager
+
+CANCEL_GRACE = 6.2  # GitHub follows SIGINT with SIGTERM after 7.5 s
+
+_WIND_UP = 120.0
+_TIDY_TIMEOUT = 120.0
+_RELEASE_TIMEOUT = 1800.0  # a whole cluster may have to be deleted
+
+
+class State(Enum):
+    """How far the run has come, which says what a signal has to undo."""
+
+    NEW = auto()  # no job of this run can exist
+    SEARCHING = auto()  # an earlier controller may have left a job, and its folder is not found yet
+    STAGING = auto()  # the run's folder is ours, and no attempt is being monitored
+    MONITORING = auto()  # the attempt may have a job that is queued or running
+    DETACHED = auto()  # its job is submitted, and is left to `resume`
+    ENDED = auto()  # the scheduler confirms that no job of the attempt is left
+    COLLECTED = auto()  # and all of its evidence is in the output folder
+
+
+class ActiveRun:
+    def __init__(self, key: str, backend: Backend, recorder: Recorder) -> None:
+        self.key, self.backend, self.recorder = key, backend, recorder
+        self.notify = recorder.notifier.notify
+        self._state = State.NEW
+        self._expected_digest: str | None = None  # while SEARCHING; None accepts any request
+        self._workspace: Workspace | None = None
+        self._run: RunFolder | None = None
+        self._current: tuple[Monitor, Collection] | None = None
+        self._last_monitored = 0
+        self._must_release = False
+        self._unconfirmed: list[SlurmgateError] = []
+
+    @property
+    def state(self) -> State:
+        return self._state
+
+    @property
+    def is_connected(self) -> bool:
+        return self._workspace is not None
+
+    @property
+    def unconfirmed(self) -> tuple[SlurmgateError, ...]:
+        """The steps that failed while the run was being ended."""
+        return tuple(self._unconfirmed)
+
+    # Finding or creating the run.
+
+    def expect_existing(self, digest: str | None) -> None:
+        """From now on, a signal looks for a run of this request and cancels it."""
+        self._expected_digest = digest
+        if self._state is State.NEW:
+            self._state = State.SEARCHING
+
+    async def find(self) -> RunFolder | None:
+        if (place := await self.backend.find(self.key)) is None:
+            return None
+        self._workspace = await self.backend.open(place)
+        return await self._workspace.find_for(self.backend.name, self.key)
+
+    def adopt(self, run: RunFolder) -> None:
+        """From now on, the run is this controller's to cancel."""
+        self._workspace, self._run, self._must_release = run.workspace, run, True
+        if self._state in (State.NEW, State.SEARCHING):
+            self._state = State.STAGING
+        self.recorder.set_host_keys(run.workspace.agent.connection.host_keys)
+
+    async def acquire(
+        self, plan: Plan, number: int, stager: Stager, signature: str | None
+    ) -> float | None:
+        """Get a place for the attempt, and create the run's folder there or join it.
+
+        Returns how much of the queue timeout that took, or None if the run is over.
+        """
+        began, timeout = trio.current_time(), Stop(Cause.QUEUE_TIMEOUT)
+
+        def notify(event: Event) -> None:
+            nonlocal timeout
+            if isinstance(event, Waiting):
+                timeout = verdict.queue_timeout(event.partition, event.reason, event.explanation)
+            self.notify(event)
+
+        self.notify(Phase("connect"))
+        self._must_release = True  # also if the wait is broken off half-way
+        with trio.move_on_after(plan.queue_timeout) as queue:
+            place = await self.backend.acquire(plan, number, notify)
+        if queue.cancelled_caught:
+            await self._wind_up(timeout)
+            return None
+        waited = trio.current_time() - began
+        async with open_tasks() as tasks:
+            tasks.start_soon(stager.tree)  # git is read while the connection opens
+            workspace = self._workspace = await self.backend.open(place)
+        committed = (await stager.tree()).committed(plan.reports.junit)
+        self.expect_existing(plan.digest)
+        run = await workspace.create(self.key, new_record(plan, committed, signature))
+        if run.record.plan and run.record.digest != plan.digest:
+            raise KeyInUseError.of(self.key)
+        self.adopt(run)
+        if run.stopped and max(run.attempts, default=0) < number:
+            closed = f"The key {self.key} is closed. To run anew, choose another --run-key."
+            self.notify(Notice(closed, warning=True))
+            await self._wind_up(run.stopped)
+            return None
+        return waited
+
+    @contextlib.asynccontextmanager
+    async def renewing_lease(self, lease: float | None) -> AsyncIterator[None]:
+        """Keep the job alive while the block runs. Without renewals, it ends itself."""
+        run = self._run
+        assert run
+        stored = run.record.plan.lease if run.record.plan else None
+        leases = [seconds for seconds in (lease, stored) if seconds]
+
+        async def renew(task_status: trio.TaskStatus[None]) -> None:
+            if run.attempts:
+                await run.renew_lease()  # the last renewal may be long ago
+            task_status.started()
+            while leases:
+                await trio.sleep(pace.renewal_interval(min(leases)))
+                with self._warning_on_failure():
+                    await run.renew_lease()
+
+        async with open_tasks() as tasks:
+            await tasks.start(renew)
+            yield
+            tasks.cancel_scope.cancel()
+
+    # The steps of one attempt.
+
+    def staged_attempts(self, since: int) -> list[int]:
+        assert self._run
+        return [number for number in self._run.attempts if number >= since]
+
+    async def stage(self, stager: Stager, number: int) -> int:
+        assert self._run
+        await self._archive_attempt()
+        self.notify(Phase("stage"))
+        await stager.publish(self._run.attempt(number))
+        return number
+
+    async def monitor(self, plan: Plan, number: int, options: StartOptions | None = None) -> None:
+        """Submit the attempt unless that has been done, and follow it until it ends or detaches."""
+        monitor, collection = await self._turn_to(plan, number, options)
+        with self._unless_machine_is_gone():
+            ended = await monitor.follow(collection.log)
+            self._state = State.ENDED if ended else State.DETACHED
+
+    async def inspect(self, plan: Plan, number: int, since: float | None) -> None:
+        """See whether the attempt has ended, without waiting. With no `since`, do not even ask."""
+        monitor, _ = await self._turn_to(plan, number)
+        with self._unless_machine_is_gone():
+            if since is not None and await monitor.has_ended(since):
+                self._state = State.ENDED
+
+    async def collect(self, only_reports: bool = False) -> None:
+        """Bring the attempt's evidence into the output folder."""
+        assert self._current
+        if self._state is not State.COLLECTED:
+            with self._unless_machine_is_gone():
+                await (self._current[1].fetch_reports() if only_reports else self._collect_all())
+
+    def judge(self) -> None:
+        """Record the verdict on the current attempt, from all that has been seen of it."""
+        if not self._current:
+            return
+        monitor, collection = self._current
+        attempt = monitor.attempt
+        self.recorder.set_attempt(
+            attempt.job_summaries(), collection.tests, collection.omissions, attempt.image_digest
+        )
+        detached = self._state is State.DETACHED
+        judged = verdict.DETACHED if detached else monitor.judge(collection.tests)
+        self.recorder.set_verdict(judged, complete=self._state is State.COLLECTED)
+
+    async def release(
+        self, deadline: float | None = None, even_if_not_acquired: bool = False
+    ) -> None:
+        """Give back a rented machine. If that cannot be confirmed, the run does not pass."""
+        if not self._must_release and not even_if_not_acquired:
+            return
+        self._must_release, rented = True, not self.backend.keeps_workspace
+        if rented:
+            self.recorder.checkpoint()
+        deadline = deadline or trio.current_time() + _RELEASE_TIMEOUT
+        with self.step(deadline, "that its resources were released"):
+            self.recorder.add_cost(await self.backend.release(self.key))
+            self._must_release = False
+        if self._must_release and rented:
+            leaked = verdict.with_leak(self.recorder.verdict, str(self._unconfirmed[-1]))
+            self.recorder.set_verdict(leaked)
+
+    def may_retry(self) -> bool:
+        return not self._unconfirmed and self._retry_is_left()
+
+    @property
+    def failed_nodes(self) -> list[str]:
+        return verdict.failed_nodes(self._current[0].attempt.jobs) if self._current else []
+
+    async def tidy(self, deadline: float | None = None, last: bool = True) -> None:
+        """Remove an ended attempt's secrets, and its tree once the evidence is safely stored."""
+        if not (self._current and self._has_ended and self.backend.keeps_workspace):
+            return
+        attempt, result = self._current[0].attempt, self.recorder.result
+        plan, folder = attempt.plan, attempt.folder
+        stored = result.complete and not self.recorder.output.is_scratch
+        with (
+            trio.move_on_at(deadline or trio.current_time() + _TIDY_TIMEOUT),
+            contextlib.suppress(SlurmgateError),
+        ):
+            keep_all = plan.keep_tree or not stored
+            await folder.prune(plan.shards, None if keep_all else plan.reports.patterns)
+            if stored:
+                await folder.note_verdict(result.outcome, result.reason)
+            if stored and last and not self._retry_is_left():
+                await folder.run.mark_collected()
+
+    # Ending the run early.
+
+    @contextlib.asynccontextmanager
+    async def cancelling_on_exit(self, timeout: float) -> AsyncIterator[None]:
+        """Leave nothing running if a signal, an error or the timeout ends the block."""
+        async with self.cancelling_on_signal():
+            try:
+                with trio.move_on_after(timeout) as patience:
+                    yield
+                if patience.cancelled_caught:
+                    await self._wind_up(Stop(Cause.CONTROLLER_TIMEOUT))
+            except KeyInUseError:
+                raise  # the run on the cluster is another request's
+            except SlurmgateError as error:
+                await self._fail(error)
+
+    @contextlib.asynccontextmanager
+    async def cancelling_on_signal(self) -> AsyncIterator[None]:
+        """Cancel the run if the block is cancelled, which is how a signal arrives, or has a bug."""
+        try:
+            yield
+        except SlurmgateError:
+            raise
+        except BaseException:
+            with trio.CancelScope(shield=True):
+                await self._wind_up(Stop(Cause.CANCEL), CANCEL_GRACE)
+            raise
+
+    async def close_key_and_cancel(self, run: RunFolder | None) -> RunFolder | None:
+        """Mark the whole run stopped, creating it if need be, and then cancel its jobs."""
+        stop, attempt = Stop(Cause.FINALIZE), None
+        self.notify(Phase("stop"))
+        if workspace := self._workspace:
+            try:
+                run = run or await workspace.create(self.key, new_record(None), stop)
+                await run.stop(stop)
+                run = await workspace.find(self.key)  # an attempt that appears later sees the mark
+                if run and run.attempts and run.record.plan:
+                    attempt = Attempt(run.record.plan, run.attempt(run.attempts[-1]), self.notify)
+                    await attempt.folder.close(run.stopped or stop)
+            except RemoteError as error:
+                self.notify(Notice(f"{error} Cancelling all the same.", warning=True))
+        await self.backend.stop(self.key, attempt)
+        return run
+
+    @contextlib.contextmanager
+    def step(self, deadline: float, what: str) -> Iterator[None]:
+        """Run the block until the deadline. A failure is noted in `unconfirmed`, and not raised."""
+        try:
+            with trio.fail_at(deadline):
+                yield
+        except (trio.TooSlowError, SlurmgateError) as error:
+            kinds = (kind for kind in (RefusedError, InputError) if isinstance(error, kind))
+            cause = str(error) or "Time ran out; run `slurmgate finalize` again."
+            failure = next(kinds, InfrastructureError)(f"Could not confirm {what}. {cause}")
+            self._unconfirmed.append(failure)
+            self.notify(Notice(str(failure), warning=True))
+
+    async def _wind_up(self, stop: Stop, budget: float = _WIND_UP) -> None:
+        """Cancel, collect, judge and release. Each step has its own share of the time."""
+        began = trio.current_time()
+        if self._workspace:
+            await self._workspace.agent.connection.freshen()
+        if self._state is not State.NEW and not self._has_ended:
+            self.notify(Phase("stop"))
+            with self.step(began + 0.7 * budget, "that the job ended"):
+                await self._cancel(stop)
+        if self._current:
+            if self._state is not State.COLLECTED:
+                with self.step(began + 0.85 * budget, "that the evidence is complete"):
+                    await self._collect_all()
+            self.judge()
+        elif self._run and max(self._run.attempts, default=0) > self._last_monitored:
+            self.recorder.set_verdict(verdict.STOPPED_UNSEEN)
+        elif stopped := verdict.stopped(stop):
+            complete = self._state is State.STAGING and not self._unconfirmed
+            self.recorder.set_verdict(stopped, complete)
+        await self.release(began + budget)
+
+    async def _cancel(self, stop: Stop) -> None:
+        """Mark the run stopped, so that none of it can start later, and cancel its jobs."""
+        if self._current:
+            self._state = State.MONITORING  # a detached run, too
+            await self._current[0].cancel(stop, whole_run=True)
+            self._state = State.ENDED
+            return
+        if self._state is State.SEARCHING:
+            found = await self.find()
+            if found is None or self._expected_digest not in (None, found.record.digest):
+                return
+            self.adopt(found)
+        assert self._run
+        with self._warning_on_failure():
+            await self._run.stop(stop)
+        await self.backend.stop(self.key, None)
+
+    async def _fail(self, error: SlurmgateError) -> None:
+        """End the run after an error. Only a cluster that was reached gives an outcome."""
+        if self._current:
+            await self._wind_up(Stop(Cause.ERROR, str(error)), _WIND_UP / 4)
+        else:
+            await self.release()  # nothing was submitted, so the same key may be tried again
+        reached = self.is_connected or isinstance(error, CannotStartError)
+        if not isinstance(error, InfrastructureError) or not reached:
+            raise error
+        if not self.recorder.result.complete:
+            self.recorder.set_verdict(verdict.of_error(error))
+
+    # Shared by the steps above.
+
+    @property
+    def _has_ended(self) -> bool:
+        return self._state in (State.ENDED, State.COLLECTED)
+
+    def _retry_is_left(self) -> bool:
+        assert self._current
+        attempt, outcome = self._current[0].attempt, self.recorder.result.outcome
+        allowed = verdict.allows_retry(attempt.plan, attempt.folder.number, outcome)
+        return allowed and not attempt.folder.run.stopped
+
+    async def _turn_to(
+        self, plan: Plan, number: int, options: StartOptions | None = None
+    ) -> tuple[Monitor, Collection]:
+        assert self._run
+        await self._archive_attempt()
+        attempt = Attempt(plan, self._run.attempt(number), self.notify, options)
+        self._current = Monitor(attempt, self.backend), Collection(attempt, self.recorder.output)
+        self._state, self._last_monitored = State.MONITORING, number
+        return self._current
+
+    async def _archive_attempt(self) -> None:
+        """Move the last attempt's evidence aside, to make room for the next one's."""
+        if self._current:
+            await self.tidy(last=False)
+            self.recorder.archive_attempt(self._last_monitored)
+            self._current, self._state = None, State.STAGING
+
+    async def _collect_all(self) -> None:
+        assert self._current
+        monitor, collection = self._current
+        self.notify(Phase("collect"))
+        await monitor.wait_for_records(self._has_ended)
+        async with open_tasks() as tasks:
+            if self._has_ended:
+                tasks.start_soon(monitor.store_end)
+            await collection.fetch_all(self.backend, wait_for_files=self._has_ended)
+        if self._has_ended:
+            self._state = State.COLLECTED
+
+    @contextlib.contextmanager
+    def _unless_machine_is_gone(self) -> Iterator[None]:
+        """A rented machine can vanish, and with it the job and all that was not collected yet."""
+        try:
+            yield
+        except WorkspaceGoneError as error:
+            assert self._current
+            monitor, collection = self._current
+            monitor.mark_lost(str(error))
+            collection.abandon(str(error))
+            self._state = State.COLLECTED
+
+    @contextlib.contextmanager
+    def _warning_on_failure(self) -> Iterator[None]:
+        try:
+            yield
+        except InfrastructureError as error:
+            self.notify(Notice(str(error), warning=True))

@@ -1,0 +1,74 @@
+"""What all commands of one controller share: its connections, back ends and local records."""
+
+import functools
+import os
+import time
+from pathlib import Path
+
+import trio
+
+from slurmgate import backends
+from slurmgate.backends.base import Backend
+from slurmgate.backends.links import Links
+from slurmgate.config.prepare import Prepared, checked_key, prepare
+from slurmgate.config.project import fill
+from slurmgate.controller.records import LocalRecord, Origin, Records, settings_of
+from slurmgate.model.clusters import Cluster
+from slurmgate.model.request import Invocation, PathLike, Request
+from slurmgate.source import AdmittedSource
+from slurmgate.workspace.staging import Tree, Trees
+
+
+class Context:
+    def __init__(
+        self, cluster: Cluster, links: Links, invocation: Invocation, records: Records | None = None
+    ) -> None:
+        self.cluster, self.invocation, self.records = cluster, invocation, records or Records()
+        self._links, self._trees = links, Trees()
+        self._backends: dict[str, Backend] = {}
+        self._gate_slots = trio.CapacityLimiter(4)
+
+    async def admit(self, request: Request, key: str) -> Prepared:
+        """Pass the commit through the gate, and turn the request into a plan."""
+        gate = functools.partial(prepare, self.cluster, request, self.invocation, key)
+        return await trio.to_thread.run_sync(gate, abandon_on_cancel=True, limiter=self._gate_slots)
+
+    async def read_tree(self, source: AdmittedSource) -> Tree:
+        return await self._trees.read(source)
+
+    def backend(self, cluster: Cluster) -> Backend:
+        """Runs on one permanent cluster share its back end, and so its queries."""
+        backend = self._backends.get(repr(cluster)) or backends.create(cluster, self._links)
+        if backend.keeps_workspace:
+            self._backends[repr(cluster)] = backend
+        return backend
+
+    def recall(
+        self, key: str, output: PathLike | None = None
+    ) -> tuple[Cluster, LocalRecord | None]:
+        """The run's local record, and the cluster with the settings that it was started with."""
+        path = None if output is None else Path(os.path.abspath(output))
+        record = self.records.find(checked_key(key), self._origin("."), self.cluster, path)
+        return fill(self.cluster, record.cluster if record else None), record
+
+    def new_record(
+        self,
+        key: str,
+        cluster: Cluster,
+        started_in: PathLike,
+        output: PathLike | None,
+        digest: str | None,
+    ) -> LocalRecord:
+        path = self.records.default_output(key, cluster, digest) if output is None else output
+        return LocalRecord(
+            run_key=key,
+            origin=self._origin(started_in),
+            backend=cluster.backend,
+            settings=settings_of(cluster),
+            output=os.path.abspath(path),
+            digest=digest,
+            started_at=time.time(),
+        )
+
+    def _origin(self, folder: PathLike) -> Origin:
+        return Origin(os.path.realpath(folder), self.invocation.ci_job)

@@ -1,0 +1,113 @@
+"""`resume`: follow a run that exists on the cluster, from its key alone."""
+
+import os
+from pathlib import Path
+
+import trio
+
+from slurmgate.controller import records, trust, verdict
+from slurmgate.controller.active_run import ActiveRun, State
+from slurmgate.controller.context import Context
+from slurmgate.controller.recorder import Recorder
+from slurmgate.evidence.folder import OutputFolder
+from slurmgate.model.errors import InfrastructureError, InputError, KeyInUseError
+from slurmgate.model.events import Notice, Notify, Phase
+from slurmgate.model.request import PathLike
+from slurmgate.model.result import Result
+
+
+async def resume(
+    context: Context,
+    key: str,
+    output: PathLike | None,
+    timeout: float | None,
+    signing_key: str | bytes | None,
+    on_event: Notify,
+    task_status: trio.TaskStatus[Recorder] = trio.TASK_STATUS_IGNORED,
+) -> Result:
+    active = rejoin(context, key, output, signing_key, on_event)
+    async with active.recorder.sealing():
+        task_status.started(active.recorder)
+        active.recorder.announce()
+        await follow_existing(active, timeout)
+    return active.recorder.result_unless_refused()
+
+
+async def follow_existing(
+    active: ActiveRun, timeout: float | None, digest: str | None = None
+) -> None:
+    """Follow the run to its end. With a digest, it must be the run of that request."""
+    recorder, key = active.recorder, active.key
+
+    # 1. Find the run. A signal from here on cancels it.
+    active.notify(Phase("connect"))
+    active.expect_existing(digest)
+    async with active.cancelling_on_signal():
+        run = await active.find()
+    if run is None:
+        _fall_back_on_sealed_result(recorder, digest)
+        return
+    if digest and run.record.digest not in (None, digest):
+        raise KeyInUseError.of(key)
+    if not run.attempts and not run.stopped:
+        raise InfrastructureError(
+            f"The run {key} has not been staged yet. If its controller has died, "
+            "repeat its `slurmgate run`."
+        )
+
+    # 2. Take the output folder, unless its evidence must stand.
+    if not recorder.take_output(may_write=digest is None and not recorder.is_sealed):
+        active.notify(Notice("The output folder is sealed or in use, and is left as it is."))
+    if not run.record.plan or not run.attempts:
+        recorder.set_verdict(verdict.never_began(run.stopped), complete=True)
+        return
+
+    # 3. Check the stored plan, which the workload could have edited.
+    plan = trust.accept_stored_plan(run.record, recorder)
+    active.adopt(run)
+
+    # 4. Monitor, collect and judge each attempt in order, and release the machine, as `run` does.
+    async with active.cancelling_on_exit(timeout or plan.controller_timeout):
+        async with active.renewing_lease(None):
+            for number in run.attempts:
+                await active.monitor(plan, number)
+                if active.state is State.ENDED:
+                    await active.collect()
+                active.judge()
+        await active.release()
+    await active.tidy()
+
+
+def rejoin(
+    context: Context,
+    key: str,
+    output: PathLike | None,
+    signing_key: str | bytes | None,
+    on_event: Notify,
+    folder: OutputFolder | None = None,
+) -> ActiveRun:
+    """Take up a run by its key, with the settings that this machine recorded for it, if any.
+
+    `folder` stands in for an output folder that cannot be used.
+    """
+    cluster, record = context.recall(key, output)
+    backend = context.backend(cluster)
+    elsewhere = record and output is not None and record.output != os.path.abspath(output)
+    if record is None or (elsewhere and record.state == records.KEY_IN_USE):
+        record = context.new_record(key, cluster, ".", output, None)
+    path = Path(record.output if output is None else os.path.abspath(output))
+    signer = trust.parse_signing_key(signing_key)
+    recorder = Recorder(context.records, record, cluster.backend, path, on_event, signer, folder)
+    return ActiveRun(key, backend, recorder)
+
+
+def _fall_back_on_sealed_result(recorder: Recorder, digest: str | None) -> None:
+    """The cluster no longer has the run, so only evidence that this machine sealed can answer."""
+    key, output = recorder.result.run_key, recorder.result.output
+    if recorder.use_own_sealed_result(digest):
+        return
+    if digest:
+        raise InputError(
+            f"{output} holds an earlier run with the key {key}. Choose another --output."
+        )
+    raise InputError(verdict.no_such_run(key).reason)
