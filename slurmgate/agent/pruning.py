@@ -7,7 +7,7 @@ import stat
 from typing import List, Optional
 
 from . import drafts, files, globs, layout
-from .harvest import walk
+from .artifacts import walk
 
 
 def prune(folder: str, shards: int, patterns: Optional[List[str]]) -> None:

@@ -7,11 +7,11 @@ import threading
 from typing import Any, Callable, Dict, Iterator, Tuple
 
 from . import (
+    artifacts,
     cache,
     commands,
     files,
     frames,
-    harvest,
     housekeeping,
     keeping,
     locks,
@@ -48,9 +48,9 @@ OPERATIONS: Dict[str, Operation] = {
         cache.keep_upload,
         staging.find_missing,
         staging.materialize,
-        harvest.find_files,
-        harvest.read_ranges,
-        harvest.log_size,
+        artifacts.find_files,
+        artifacts.read_ranges,
+        artifacts.log_size,
         pruning.prune,
         commands.run_command,
         keeping.spawn_job,

@@ -3,13 +3,13 @@
 import importlib
 
 from slurmgate.backends.base import Backend
-from slurmgate.backends.links import Links
+from slurmgate.backends.connections import Connections
 from slurmgate.model.clusters import Cluster
 
 
-def create(cluster: Cluster, links: Links) -> Backend:
+def create(cluster: Cluster, connections: Connections) -> Backend:
     """Checks the settings, and uses no network."""
     backend: Backend = importlib.import_module(f"{__name__}.{cluster.backend}").create(
-        cluster, links
+        cluster, connections
     )
     return backend

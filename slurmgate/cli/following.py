@@ -14,7 +14,7 @@ from slurmgate.model.clusters import Cluster
 from slurmgate.model.errors import SlurmgateError
 from slurmgate.model.result import Result
 from slurmgate.report.choice import open_display
-from slurmgate.report.inert import inert_json
+from slurmgate.report.sanitize import inert_json
 
 
 def follow_run(

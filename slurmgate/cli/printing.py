@@ -7,7 +7,7 @@ import click
 
 from slurmgate.model import codec
 from slurmgate.report import github
-from slurmgate.report.inert import inert_json
+from slurmgate.report.sanitize import inert_json
 
 
 def print_json(value: object) -> None:

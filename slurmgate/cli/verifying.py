@@ -7,7 +7,7 @@ import click
 
 from slurmgate.cli import options
 from slurmgate.model.text import printable
-from slurmgate.report.inert import inert_json
+from slurmgate.report.sanitize import inert_json
 
 _MAX_KEY = 64 << 10
 

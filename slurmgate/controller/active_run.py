@@ -28,8 +28,8 @@ from slurmgate.model.events import Event, Notice, Phase, Waiting
 from slurmgate.model.observations import Cause, Stop
 from slurmgate.model.plan import Plan
 from slurmgate.model.tasks import open_tasks
+from slurmgate.workspace.agent_client import RemoteError
 from slurmgate.workspace.folders import RunFolder, Workspace, new_record
-from slurmgate.workspace.link import RemoteError
 from slurmgate.workspace.staging import Stager
 
 CANCEL_GRACE = 6.2  # GitHub follows SIGINT with SIGTERM after 7.5 s

@@ -9,7 +9,7 @@ import trio
 
 from slurmgate import backends
 from slurmgate.backends.base import Backend
-from slurmgate.backends.links import Links
+from slurmgate.backends.connections import Connections
 from slurmgate.config.prepare import Prepared, checked_key, prepare
 from slurmgate.config.project import fill
 from slurmgate.controller.records import LocalRecord, Origin, Records, settings_of
@@ -21,10 +21,14 @@ from slurmgate.workspace.staging import Tree, Trees
 
 class Context:
     def __init__(
-        self, cluster: Cluster, links: Links, invocation: Invocation, records: Records | None = None
+        self,
+        cluster: Cluster,
+        connections: Connections,
+        invocation: Invocation,
+        records: Records | None = None,
     ) -> None:
         self.cluster, self.invocation, self.records = cluster, invocation, records or Records()
-        self._links, self._trees = links, Trees()
+        self._connections, self._trees = connections, Trees()
         self._backends: dict[str, Backend] = {}
         self._gate_slots = trio.CapacityLimiter(4)
 
@@ -38,7 +42,7 @@ class Context:
 
     def backend(self, cluster: Cluster) -> Backend:
         """Runs on one permanent cluster share its back end, and so its queries."""
-        backend = self._backends.get(repr(cluster)) or backends.create(cluster, self._links)
+        backend = self._backends.get(repr(cluster)) or backends.create(cluster, self._connections)
         if backend.keeps_workspace:
             self._backends[repr(cluster)] = backend
         return backend

@@ -9,7 +9,7 @@ from typing import cast
 import trio
 
 from slurmgate.backends.base import CountsGpus
-from slurmgate.backends.links import Links
+from slurmgate.backends.connections import Connections
 from slurmgate.config import prepare
 from slurmgate.config.project import Project
 from slurmgate.config.workload import image_digest
@@ -243,13 +243,13 @@ async def connect_from(cluster: Cluster, invocation: Invocation) -> AsyncIterato
     if not trio.lowlevel.in_trio_task():
         raise InputError("slurmgate.connect is for trio. Under asyncio, use slurmgate.aio.connect.")
     async with open_tasks() as carriers:
-        links = Links(carriers)
+        connections = Connections(carriers)
         try:
             async with open_tasks() as background:
-                yield Controller(Context(cluster, links, invocation), background)
+                yield Controller(Context(cluster, connections, invocation), background)
                 background.cancel_scope.cancel()
         finally:
-            links.close_all()
+            connections.close_all()
 
 
 def _accept(request: Request) -> str:

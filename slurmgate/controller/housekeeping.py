@@ -10,7 +10,7 @@ from attrs import frozen
 
 from slurmgate.agent import cache
 from slurmgate.backends.base import Backend
-from slurmgate.controller.inspection import listed_runs, standing_workspace
+from slurmgate.controller.inspection import listed_runs, permanent_workspace
 from slurmgate.evidence.folder import OutputFolder
 from slurmgate.model.errors import InfrastructureError
 from slurmgate.model.observations import Snapshot
@@ -37,7 +37,7 @@ async def collect_garbage(backend: Backend, older_than: float, dry_run: bool) ->
     removals = list(await backend.remove_leaks(dry_run))
     if not backend.keeps_workspace:
         return removals
-    workspace = await standing_workspace(backend)
+    workspace = await permanent_workspace(backend)
     listed = await listed_runs(workspace)
     live = await backend.live_keys()  # after the listing, so that no listed run has a later job
     unfinished = []

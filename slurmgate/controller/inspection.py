@@ -120,7 +120,7 @@ async def list_all(backend: Backend) -> list[Status]:
     async with answered_soon():
         live = await backend.live_keys()  # so that a silent scheduler fails once, and here
     if backend.keeps_workspace:
-        listed = await listed_runs(await standing_workspace(backend))
+        listed = await listed_runs(await permanent_workspace(backend))
     else:
         listed = [ListedRun(key, 0) for key in live]
     async with open_tasks() as tasks:
@@ -132,7 +132,7 @@ async def list_all(backend: Backend) -> list[Status]:
     return sorted(statuses, key=lambda each: (each.created_at or 0, each.run_key))
 
 
-async def standing_workspace(backend: Backend) -> Workspace:
+async def permanent_workspace(backend: Backend) -> Workspace:
     """The workspace of a permanent cluster or host, which is the same for every run."""
     place = await backend.find("")
     assert place

@@ -17,7 +17,7 @@ from slurmgate.model.events import Notice, Phase, Started, Waiting
 from slurmgate.model.observations import Cause, ShardTests, Stage, Stop
 from slurmgate.model.tasks import open_tasks
 from slurmgate.model.units import duration_text
-from slurmgate.workspace.link import RemoteError
+from slurmgate.workspace.agent_client import RemoteError
 from slurmgate.workspace.logs import LogReader
 
 _LONG_POLL = 60.0

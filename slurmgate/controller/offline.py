@@ -5,7 +5,7 @@ import shlex
 from slurmgate import backends
 from slurmgate.agent import layout
 from slurmgate.agent.job import containers
-from slurmgate.backends.links import Links
+from slurmgate.backends.connections import Connections
 from slurmgate.config import prepare
 from slurmgate.config.project import Project
 from slurmgate.model.clusters import Cluster
@@ -33,7 +33,7 @@ async def dry_run(cluster: Cluster, request: Request, invocation: Invocation) ->
     prepared = prepare.prepare(cluster, request, invocation, key, dry_run=True)
     plan, source = prepared.plan, prepared.plan.source
     async with open_tasks() as unused:
-        backend = backends.create(prepared.cluster, Links(unused))
+        backend = backends.create(prepared.cluster, Connections(unused))
     root = getattr(prepared.cluster, "remote_root", None) or DEFAULT_ROOT
     folder = layout.attempt(layout.run(root, key), 1)
     launch = backend.launch(plan)

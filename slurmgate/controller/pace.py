@@ -4,6 +4,7 @@ The job's own files tell of its start and its end, so the scheduler is needed on
 wait, to confirm an end and to notice a lost node.
 """
 
+from slurmgate.model import backoff
 from slurmgate.model.observations import Snapshot
 
 
@@ -26,7 +27,7 @@ def poll_interval(snapshot: Snapshot, shards: int, since_news: float) -> float:
 
 
 def retry_interval(failures: int) -> float:
-    return min(0.5 * 2.0 ** min(failures - 1, 10), 15.0)
+    return backoff.pause(failures, 0.5, 15.0)
 
 
 def watch_interval(age: float) -> float:

@@ -6,7 +6,7 @@ from collections.abc import Iterator
 from attrs import frozen
 
 from slurmgate.backends.base import Backend
-from slurmgate.controller.inspection import standing_workspace
+from slurmgate.controller.inspection import permanent_workspace
 from slurmgate.model.errors import SlurmgateError
 from slurmgate.model.plan import Resources
 from slurmgate.model.result import Check
@@ -28,7 +28,7 @@ async def check(backend: Backend, resources: Resources, image: str | None) -> li
     checks: list[Check] = []
     if backend.keeps_workspace:
         with _failure_as("connection", checks):
-            workspace = await standing_workspace(backend)
+            workspace = await permanent_workspace(backend)
             checks += await _account(workspace)
             with _failure_as("remote root", checks):
                 checks += await _root(workspace)

@@ -7,8 +7,8 @@ from slurmgate.evidence import summary
 from slurmgate.model.result import Result
 from slurmgate.model.text import printable
 from slurmgate.report.folding import Folding
-from slurmgate.report.inert import Defuser
 from slurmgate.report.outlet import Outlet
+from slurmgate.report.sanitize import Defuser
 
 MAX_SUMMARY = 1 << 20
 _MAX_ANNOTATIONS = 10  # GitHub shows no more for a step

@@ -6,7 +6,7 @@ from collections.abc import Callable
 from typing import Literal, NamedTuple, Protocol
 
 from slurmgate.model.text import size_text
-from slurmgate.report.inert import Defuser
+from slurmgate.report.sanitize import Defuser
 from slurmgate.report.streams import write_all
 
 LIMIT = 16 << 20

@@ -5,8 +5,8 @@ from slurmgate.model import events
 from slurmgate.model.result import Result
 from slurmgate.model.text import printable, size_text
 from slurmgate.report import wording
-from slurmgate.report.inert import Tamer
 from slurmgate.report.outlet import Outlet
+from slurmgate.report.sanitize import Tamer
 
 
 class Plain:

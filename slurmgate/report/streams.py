@@ -6,7 +6,7 @@ import select
 import sys
 from typing import Any
 
-from slurmgate.report.inert import Defuser
+from slurmgate.report.sanitize import Defuser
 
 
 def guard() -> None:

@@ -6,7 +6,7 @@ from collections.abc import Mapping, Sequence
 import trio
 from attrs import frozen
 
-from slurmgate.workspace.link import Agent, ProcessLimit
+from slurmgate.workspace.agent_client import AgentClient, ProcessLimit
 
 # The last words of bash, zsh, dash, busybox, tcsh, Python and Slurm at the limit on processes.
 _CANNOT_FORK = re.compile(
@@ -32,7 +32,7 @@ class Completed:
 
 
 async def run_command(
-    agent: Agent,
+    agent: AgentClient,
     argv: Sequence[str],
     *,
     variables: Mapping[str, str] | None = None,

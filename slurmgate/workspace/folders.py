@@ -15,7 +15,7 @@ from slurmgate.model.errors import InfrastructureError, InputError, OtherBackend
 from slurmgate.model.observations import ExitRecord, Job, Snapshot, Stop
 from slurmgate.model.plan import Plan, RunRecord
 from slurmgate.model.text import printable
-from slurmgate.workspace.link import CALL_TIMEOUT, Agent
+from slurmgate.workspace.agent_client import CALL_TIMEOUT, AgentClient
 from slurmgate.workspace.uploads import Uploads
 
 DEFAULT_ROOT = "~/.slurmgate"
@@ -43,13 +43,15 @@ class _Watched:
 
 @frozen(eq=False)
 class Workspace:
-    agent: Agent
+    agent: AgentClient
     root: str
     cache_size: int = DEFAULT_CACHE_SIZE
     uploads: Uploads = field(factory=Uploads)
 
     @classmethod
-    async def at(cls, agent: Agent, root: str, cache_size: int = DEFAULT_CACHE_SIZE) -> "Workspace":
+    async def at(
+        cls, agent: AgentClient, root: str, cache_size: int = DEFAULT_CACHE_SIZE
+    ) -> "Workspace":
         resolved: str = await agent.ask(str, "locate", root)
         if re.search(r"[\\$\x00-\x1f]", resolved) or not resolved.startswith("/"):
             raise InputError(
@@ -140,7 +142,7 @@ class RunFolder:
 @frozen(eq=False)
 class AttemptFolder:
     run: RunFolder
-    agent: Agent
+    agent: AgentClient
     number: int
     path: str
 

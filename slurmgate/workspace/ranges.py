@@ -3,9 +3,9 @@
 from collections.abc import Sequence
 from typing import NamedTuple
 
-from slurmgate.agent.harvest import RANGE_SIZE
+from slurmgate.agent.artifacts import RANGE_SIZE
 from slurmgate.model.errors import InfrastructureError
-from slurmgate.workspace.link import Agent
+from slurmgate.workspace.agent_client import AgentClient
 
 BATCH_BYTES = 2 << 20
 BATCH_RANGES = 64  # with the longest paths, still well inside a message
@@ -17,7 +17,7 @@ class Range(NamedTuple):
     size: int
 
 
-async def read_ranges(agent: Agent, ranges: Sequence[Range]) -> list[bytes | None]:
+async def read_ranges(agent: AgentClient, ranges: Sequence[Range]) -> list[bytes | None]:
     """Each range's bytes, fewer if the file ends early, or None if it cannot be read."""
     data = await agent.fetch("read_ranges", ranges)
     pieces: list[bytes | None] = []

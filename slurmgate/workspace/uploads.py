@@ -7,7 +7,7 @@ from collections.abc import Awaitable, Callable, Iterable, Iterator
 import trio
 
 from slurmgate.model.tasks import open_tasks
-from slurmgate.workspace.link import Agent
+from slurmgate.workspace.agent_client import AgentClient
 
 _CHUNK = 512 << 10
 
@@ -34,7 +34,7 @@ class Uploads:
 
     async def send(
         self,
-        agent: Agent,
+        agent: AgentClient,
         root: str,
         name: str,
         pieces: Iterable[bytes],

@@ -2,7 +2,7 @@ import os
 
 import pytest
 
-from slurmgate.agent.harvest import RANGE_SIZE
+from slurmgate.agent.artifacts import RANGE_SIZE
 from tests.support.agents import ODD
 
 NAMES = ["a.xml", "out/[1].txt", "out/b.xml", "out/deep/c.xml", f"{ODD}/d.txt"]

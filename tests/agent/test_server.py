@@ -26,9 +26,13 @@ def test_racing_controllers_agree_on_one_run_and_one_mark(server, environment, r
 
 
 def test_a_run_can_be_born_stopped_and_is_removed_alone(server, root):
-    assert server("create_run", root, "k-1", "finalize", payload=b"a")["stop"] == "finalize"
+    assert (
+        server("create_run", root, "k-1", "finalize", payload=b'{"nonce": "a"}')["stop"]
+        == "finalize"
+    )
     assert server("create_run", root, "k-10", None, payload=b"b")["stop"] is None
-    server("remove_run", root, "k-1")
+    assert not server("remove_run", root, "k-1", "an earlier run of that key")
+    assert server("remove_run", root, "k-1", "a")
     assert [run["key"] for run in server("list_runs", root, "")] == ["k-10"]
 
 

@@ -15,7 +15,7 @@ from slurmgate.model.tasks import open_tasks
 from slurmgate.ssh.failures import explain_session
 from slurmgate.ssh.loop import asyncssh
 from slurmgate.ssh.openssh import explain_failure
-from slurmgate.workspace import bundle, link
+from slurmgate.workspace import agent_client, bundle
 from slurmgate.workspace.commands import run_command
 from slurmgate.workspace.transport import Transport, open_process
 
@@ -59,9 +59,9 @@ async def connected(log_in):
         return log_in()
 
     async with open_tasks() as tasks:
-        connection = link.Link(tasks, Transport("the login", start), 1000)
+        connection = agent_client.AgentConnection(tasks, Transport("the login", start), 1000)
         try:
-            yield link.Agent(connection)
+            yield agent_client.AgentClient(connection)
         finally:
             connection.close()
 

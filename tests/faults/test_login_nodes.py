@@ -73,7 +73,7 @@ async def test_runs_on_several_connections_all_get_past_max_startups(site):
 
 def test_an_rc_file_that_reads_input_is_named_and_given_none(site, monkeypatch):
     monkeypatch.setattr(transport, "START_TIMEOUT", 1.0)
-    monkeypatch.setattr("slurmgate.workspace.link._FIRST_CONTACT", 0.5)
+    monkeypatch.setattr("slurmgate.workspace.agent_client._FIRST_CONTACT", 0.5)
     eaten = site.root.with_suffix(".eaten")
     log_in_with(site, "bash", f"cat >> {eaten}")
 

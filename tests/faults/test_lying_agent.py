@@ -12,7 +12,7 @@ from slurmgate.model.errors import InfrastructureError, RefusedError
 from slurmgate.model.events import ignore
 from slurmgate.model.plan import Limits
 from slurmgate.model.tasks import open_tasks
-from slurmgate.workspace import channel, link
+from slurmgate.workspace import agent_client, channel
 from slurmgate.workspace.artifacts import ArtifactFetcher
 from slurmgate.workspace.folders import AttemptFolder
 from slurmgate.workspace.logs import LogReader
@@ -37,9 +37,11 @@ async def scripted(*scripts):
         return open_process([sys.executable, "-P", scripted_agent.__file__, script])
 
     async with open_tasks() as tasks:
-        connection = link.Link(tasks, Transport("the fake", start, start_timeout=100), 1000)
+        connection = agent_client.AgentConnection(
+            tasks, Transport("the fake", start, start_timeout=100), 1000
+        )
         try:
-            yield AttemptFolder(None, link.Agent(connection), 1, "/run")
+            yield AttemptFolder(None, agent_client.AgentClient(connection), 1, "/run")
         finally:
             connection.close()
 
@@ -53,8 +55,8 @@ def output(tmp_path):
 
 @pytest.fixture(autouse=True)
 def _no_second_tries(monkeypatch):
-    monkeypatch.setattr(link, "_SHORT_TRIES", 1)
-    monkeypatch.setattr(link, "_FIRST_CONTACT", 0)
+    monkeypatch.setattr(agent_client, "_SHORT_TRIES", 1)
+    monkeypatch.setattr(agent_client, "_FIRST_CONTACT", 0)
 
 
 async def test_the_uid_is_checked_again_on_a_new_connection():

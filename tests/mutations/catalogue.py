@@ -87,7 +87,7 @@ MUTATIONS = (
     Mutation(
         promise="Data",
         what="a log's workflow commands reach the CI",
-        file="slurmgate/report/inert.py",
+        file="slurmgate/report/sanitize.py",
         sound="if needed in text:",
         broken="if False:",
         test="tests/report/test_inert.py::test_no_marker_survives_however_the_text_is_cut",

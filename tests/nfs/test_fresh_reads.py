@@ -7,7 +7,7 @@ import stat
 
 import pytest
 
-from slurmgate.agent import files, harvest, locks, watching
+from slurmgate.agent import artifacts, files, locks, watching
 from tests.support.nfs.disks import MOUNT_OPTIONS, SERVER, SHARED, seen_by
 
 ROUNDS = 10  # so that several changes fall into one tick of the server's clock
@@ -59,9 +59,9 @@ def test_a_file_is_found_below_a_folder_that_was_missing(here, there):
 
 def test_a_file_that_has_grown_has_its_new_size(here, there):
     (there / "artifact").write_bytes(b"x" * 5)
-    assert list(harvest.walk(str(here), ["*"])) == [("artifact", "file", 5)]
+    assert list(artifacts.walk(str(here), ["*"])) == [("artifact", "file", 5)]
     (there / "artifact").write_bytes(b"x" * 5000)
-    assert list(harvest.walk(str(here), ["*"])) == [("artifact", "file", 5000)]
+    assert list(artifacts.walk(str(here), ["*"])) == [("artifact", "file", 5000)]
 
 
 def test_a_file_that_was_missing_is_removed(folder, here, there):

@@ -5,7 +5,7 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from slurmgate.report.inert import Defuser, Tamer, inert_json
+from slurmgate.report.sanitize import Defuser, Tamer, inert_json
 
 PARTS = [*":#[ \t\r\nx_\u00a0\u200b\u2003", "::", "##[", "section_", "start", "end:", " " * 20]
 texts = st.lists(st.sampled_from(PARTS), max_size=20).map("".join)

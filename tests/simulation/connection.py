@@ -6,8 +6,8 @@ import trio
 
 from slurmgate.agent import server
 from slurmgate.model.errors import ConnectionLostError
+from slurmgate.workspace.agent_client import AgentClient
 from slurmgate.workspace.channel import Hello
-from slurmgate.workspace.link import Agent
 from tests.simulation.scheduler import UID
 
 _WRITES = ("mark", "store")
@@ -18,7 +18,7 @@ class KilledError(Exception):
 
 
 class Connection:
-    """Stands in for `Links` too, since a process has only this one."""
+    """Stands in for `Connections` too, since a process has only this one."""
 
     host_keys = ()
 
@@ -29,7 +29,7 @@ class Connection:
         self._world = world
 
     def agent(self, *_):
-        return Agent(self)
+        return AgentClient(self)
 
     async def hello(self):
         await self.freshen()

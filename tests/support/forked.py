@@ -18,7 +18,7 @@ from typing import NamedTuple
 
 from slurmgate import cli
 from slurmgate.backends.slurm import ledger
-from slurmgate.workspace.link import Link
+from slurmgate.workspace.agent_client import AgentConnection
 from tests.support.labs import eventually
 from tests.support.outcomes import side_file
 from tests.support.runner import Command
@@ -57,7 +57,7 @@ def _step(operation, arguments):
 
 
 def _arm(pause):
-    exchange, count, reached = Link.exchange, 0, 0
+    exchange, count, reached = AgentConnection.exchange, 0, 0
 
     def reach(when, names):
         nonlocal reached
@@ -75,7 +75,7 @@ def _arm(pause):
         reach("after", names)
         return reply
 
-    Link.exchange = watched
+    AgentConnection.exchange = watched
 
 
 def _be_controller(arguments, cwd, variables, streams, pause):

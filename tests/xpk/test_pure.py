@@ -10,7 +10,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from slurmgate import InputError, Xpk
-from slurmgate.backends.links import Links
+from slurmgate.backends.connections import Connections
 from slurmgate.backends.xpk import commands, create, ownership, reports, workloads
 from slurmgate.backends.xpk.cloud import GkeCluster, failure
 from slurmgate.backends.xpk.ownership import Marker
@@ -69,7 +69,7 @@ def test_a_bad_secret_setting_is_refused_without_being_shown(changes):
     ],
 )
 def test_what_cannot_run_is_refused_at_launch_and_not_before(changes, named):
-    backend = create(evolve(USUAL, **changes), Links(None))
+    backend = create(evolve(USUAL, **changes), Connections(None))
     with pytest.raises(InputError, match=named):
         backend.launch(plan())
 
@@ -101,7 +101,7 @@ def test_secrets_are_masked_in_a_dry_run_and_in_xpks_words():
         "reservation": "projects/lender/reservations/pool-7",
         "cluster_arguments": ["--network=it's-private", "--subnetwork", "inner-net"],
     }
-    shown = create(evolve(USUAL, **secrets), Links(None)).describe(plan(), "")
+    shown = create(evolve(USUAL, **secrets), Connections(None)).describe(plan(), "")
     echoed = shlex.join(commands.create_cluster(checked(**secrets), MARKER)[-1:])
     said = checked(**secrets).mask(f"{echoed} no pool-7 in lender; inner-net is full")
     for secret in ("lender", "pool-7", "s-private", "inner-net"):

@@ -5,7 +5,7 @@ import filecmp
 import os
 from typing import Any, BinaryIO, List
 
-from .. import files, harvest
+from .. import artifacts, files
 from .attempt import Attempt
 
 _MAX_REPORT = 16 << 20  # a larger one is left to the verdict
@@ -13,7 +13,7 @@ _MAX_REPORT = 16 << 20  # a larger one is left to the verdict
 
 def reported(attempt: Attempt) -> bool:
     """Whether a report that this shard wrote has a failed test. When in doubt, it has none."""
-    for path, kind, size in harvest.walk(attempt.work, attempt.spec["junit"]):
+    for path, kind, size in artifacts.walk(attempt.work, attempt.spec["junit"]):
         report, staged = attempt.work + "/" + path, attempt.folder + "/work/" + path
         if kind == "file" and size <= _MAX_REPORT:
             with contextlib.suppress(OSError), open(files.native(report), "rb") as file:

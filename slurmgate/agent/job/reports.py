@@ -6,7 +6,7 @@ import os
 import stat
 from typing import Iterable, Iterator, List
 
-from .. import files, harvest
+from .. import artifacts, files
 from .masking import Masker
 
 # How such a document begins: with a byte order mark, or with "<".
@@ -23,7 +23,7 @@ def mask(work: str, patterns: List[str], values: Iterable[str]) -> bool:
     secrets = [spelling for value in values for spelling in _as_xml(value)]
     if not secrets:
         return True
-    found = list(harvest.walk(work, patterns))
+    found = list(artifacts.walk(work, patterns))
     cleaned = [_clean(work + "/" + path, secrets) for path, kind, _ in found if kind == "file"]
     return all(cleaned)
 

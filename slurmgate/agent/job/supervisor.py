@@ -13,12 +13,12 @@ import sys
 import time
 from typing import Any, Dict, List
 
-from .. import files, harvest, layout, pruning, trees
+from .. import artifacts, files, layout, pruning, trees
 from . import failures, images, reports
 from .attempt import NO_FOLDER, NOT_CHOSEN, NOT_WRITABLE, Attempt
 from .log import Log
 from .runner import InterruptedJobError, Runner
-from .sibling import Sibling
+from .sidecar import Sidecar
 
 _CONFIRM_PAUSES = (0, 0.5, 2, 5)
 _INTERRUPTED = 143
@@ -53,7 +53,7 @@ class Supervisor:
         self._log = Log(attempt.folder, attempt.shard, self._spec["log_segment"])
         self._runner = Runner(attempt, self._log)
         shared = self._spec.get("sibling")
-        self._sibling = Sibling(shared, self._runner) if shared else None
+        self._sibling = Sidecar(shared, self._runner) if shared else None
         self._secrets: Dict[str, str] = {}
         self._record: Dict[str, Any] = {"node": os.uname()[1], "started_at": time.time()}
 
@@ -171,7 +171,7 @@ class Supervisor:
 
     def _count_files(self) -> int:
         """Lets the controller tell a slow shared disk from files that were never made."""
-        found = harvest.walk(self._attempt.work, self._spec["artifacts"] + self._spec["junit"])
+        found = artifacts.walk(self._attempt.work, self._spec["artifacts"] + self._spec["junit"])
         return sum(1 for _ in itertools.islice(found, self._spec["max_files"]))
 
     def _still_running(self) -> bool:

@@ -8,12 +8,12 @@ from weakref import WeakKeyDictionary
 import trio
 from attrs import frozen
 
-from slurmgate.backends import kept, options
+from slurmgate.backends import keeper, options
 from slurmgate.backends.attempt import Attempt
+from slurmgate.backends.connections import Connections
 from slurmgate.backends.host import devices, probe
 from slurmgate.backends.host.sharing import Pool
-from slurmgate.backends.links import Links
-from slurmgate.backends.machine import StandingMachine
+from slurmgate.backends.persistent import PersistentBackend
 from slurmgate.model.clusters import Host
 from slurmgate.model.errors import InfrastructureError, InputError
 from slurmgate.model.events import Notice
@@ -36,9 +36,9 @@ class _LiveJob:
     orphaned: bool
 
 
-class HostBackend(StandingMachine):
-    def __init__(self, cluster: Host, links: Links) -> None:
-        super().__init__(cluster, links)
+class HostBackend(PersistentBackend):
+    def __init__(self, cluster: Host, connections: Connections) -> None:
+        super().__init__(cluster, connections)
         settings = Settings.of_cluster(cluster)
         self._pool = Pool(
             self.agent,
@@ -52,19 +52,19 @@ class HostBackend(StandingMachine):
         """There is no queue on the host: it is the controller that waits for GPUs."""
         wanted, snapshot = _wanted(attempt.plan.resources), attempt.snapshot
         if not wanted:
-            await kept.start(attempt, _job_id(attempt), devices.variables(()))
+            await keeper.start(attempt, _job_id(attempt), devices.variables(()))
         elif not snapshot.claimed and not snapshot.stop:
             await self._spawn_on_gpus(attempt, wanted)
-            await kept.until_claimed(attempt)
+            await keeper.until_claimed(attempt)
         task_status.started()
-        await kept.until_ended(attempt)
+        await keeper.until_ended(attempt)
 
     async def _spawn_on_gpus(self, attempt: Attempt, wanted: Gpus) -> None:
         job_id, pause = _job_id(attempt), 0.25
-        while not await kept.was_spawned(attempt):
+        while not await keeper.was_spawned(attempt):
             gpus = await self._pool.suitable(wanted)
             async with self._pool.reserve(gpus, wanted.count) as reserved:
-                if reserved and await kept.spawn(
+                if reserved and await keeper.spawn(
                     attempt, job_id, devices.variables(reserved.gpus), reserved.ticket
                 ):
                     names = ", ".join(f"{gpu.index} ({gpu.name})" for gpu in reserved.gpus)
@@ -82,7 +82,7 @@ class HostBackend(StandingMachine):
 
     async def observe(self, attempt: Attempt, since: float) -> Sequence[Job]:
         node = printable((await self.agent.connection.hello()).host)
-        jobs = await kept.observe(attempt, _job_id(attempt), node=node)
+        jobs = await keeper.observe(attempt, _job_id(attempt), node=node)
         if jobs or attempt.snapshot.claimed or attempt.snapshot.stop:
             return jobs
         return [self._waiting[attempt]] if attempt in self._waiting else []
@@ -90,10 +90,10 @@ class HostBackend(StandingMachine):
     async def stop(self, key: str, attempt: Attempt | None) -> None:
         if attempt:
             self._waiting.pop(attempt, None)
-            await kept.stop(attempt)  # an attempt is made only once the one before it has ended
+            await keeper.stop(attempt)  # an attempt is made only once the one before it has ended
         elif run := await (await self.open()).find(key):
             for number in run.attempts:
-                await kept.stop_in(run.attempt(number))
+                await keeper.stop_in(run.attempt(number))
 
     async def gpus(self) -> GpuReport:
         """One that a run has locked is busy, even before its workload touches it."""
@@ -124,7 +124,7 @@ class HostBackend(StandingMachine):
         return f"# {first}\n{shlex.join([*argv, f'{plan.run_key}.1'])}"
 
     def scheduler_log(self, attempt: Attempt) -> Sequence[str]:
-        return kept.scheduler_log(attempt)
+        return keeper.scheduler_log(attempt)
 
     async def strangers(self, key: str) -> Sequence[str]:
         return ()  # processes are found by the run's nonce, never by its name
@@ -138,7 +138,7 @@ class HostBackend(StandingMachine):
         for key in () if dry_run else keys:
             if run := await workspace.find(key):
                 for number in run.attempts:
-                    await kept.end_orphans(run.attempt(number))
+                    await keeper.end_orphans(run.attempt(number))
         return [Removal("orphaned workload", printable(key)) for key in keys]
 
     async def preflight(self, resources: Resources) -> Sequence[Check]:

@@ -11,8 +11,8 @@ from slurmgate.backends.host.readings import Reading, judge
 from slurmgate.model.errors import InfrastructureError
 from slurmgate.model.gpus import Gpu, Vendor
 from slurmgate.model.text import printable
+from slurmgate.workspace.agent_client import AgentClient, RemoteError
 from slurmgate.workspace.commands import Completed, run_command
-from slurmgate.workspace.link import Agent, RemoteError
 
 __all__ = ["ProbeError", "parse_idle_memory", "parse_pool", "survey"]
 
@@ -31,7 +31,7 @@ class _AbsentError(Exception):
 
 
 async def survey(
-    agent: Agent, *, pool: Sequence[str] | None, idle_memory: int | None, samples: int = 3
+    agent: AgentClient, *, pool: Sequence[str] | None, idle_memory: int | None, samples: int = 3
 ) -> tuple[Gpu, ...]:
     """The pool's GPUs in the order of their indices. Raises InputError if one does not exist."""
     tool, first = await _first_sample(agent)
@@ -51,7 +51,7 @@ async def survey(
 class _Nvidia:
     vendor: Vendor = "nvidia"
 
-    def __init__(self, agent: Agent) -> None:
+    def __init__(self, agent: AgentClient) -> None:
         self._agent = agent
 
     async def sample(self) -> list[Reading]:
@@ -79,7 +79,7 @@ class _Nvidia:
 class _Amd:
     vendor: Vendor = "amd"
 
-    def __init__(self, agent: Agent, program: str) -> None:
+    def __init__(self, agent: AgentClient, program: str) -> None:
         self._agent, self._program = agent, program
         self._listed: amd.Entries = {}
         self._static: amd.Entries = {}
@@ -105,7 +105,7 @@ class _Amd:
             raise _failure("amd-smi", answer, f"its answer is unreadable: {error}") from None
 
 
-async def _first_sample(agent: Agent) -> tuple[_Nvidia | _Amd, list[Reading]]:
+async def _first_sample(agent: AgentClient) -> tuple[_Nvidia | _Amd, list[Reading]]:
     """An image may carry one vendor's tool on a machine with the other's GPUs."""
     tools: list[_Nvidia | _Amd] = [_Nvidia(agent), *(_Amd(agent, p) for p in _AMD_PROGRAMS)]
     failure = None
@@ -122,7 +122,7 @@ async def _first_sample(agent: Agent) -> tuple[_Nvidia | _Amd, list[Reading]]:
     )
 
 
-async def _run(agent: Agent, *argv: str) -> Completed:
+async def _run(agent: AgentClient, *argv: str) -> Completed:
     try:
         answer = await run_command(agent, argv, timeout=_PATIENCE)
     except RemoteError as error:

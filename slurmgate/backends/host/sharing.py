@@ -14,7 +14,7 @@ from slurmgate.model.errors import InfrastructureError
 from slurmgate.model.gpus import Gpu
 from slurmgate.model.plan import Gpus
 from slurmgate.model.text import printable
-from slurmgate.workspace.link import Agent, RemoteError
+from slurmgate.workspace.agent_client import AgentClient, RemoteError
 
 LOCKED = "locked by a run"
 
@@ -27,7 +27,7 @@ class Reservation:
 
 @frozen
 class Pool:
-    agent: Agent
+    agent: AgentClient
     members: Sequence[str] | None
     idle_memory: int | None
     lock_dir: str

@@ -6,16 +6,16 @@ from collections.abc import Sequence
 import trio
 from attrs import evolve, frozen
 
-from slurmgate.backends import kept, options
+from slurmgate.backends import keeper, options
 from slurmgate.backends.attempt import Attempt
 from slurmgate.backends.base import Place
+from slurmgate.backends.connections import Connections
+from slurmgate.backends.ephemeral import EphemeralBackend
 from slurmgate.backends.kubectl import Kubectl, Object
 from slurmgate.backends.kubernetes import manifest, ownership, preflight, states
 from slurmgate.backends.kubernetes.acquiring import Acquisition
 from slurmgate.backends.kubernetes.jobs import Jobs
 from slurmgate.backends.kubernetes.ownership import OwnJob
-from slurmgate.backends.links import Links
-from slurmgate.backends.rented import RentedMachines
 from slurmgate.model.clusters import Kubernetes
 from slurmgate.model.errors import WorkspaceGoneError
 from slurmgate.model.events import Notify
@@ -38,10 +38,10 @@ class _Pod:
     job: OwnJob
 
 
-class KubernetesBackend(RentedMachines[_Pod]):
-    def __init__(self, cluster: Kubernetes, links: Links) -> None:
+class KubernetesBackend(EphemeralBackend[_Pod]):
+    def __init__(self, cluster: Kubernetes, connections: Connections) -> None:
         super().__init__(cluster.backend)
-        self._site, self._links = manifest.Site.of(cluster), links
+        self._site, self._connections = manifest.Site.of(cluster), connections
         self._kubectl = Kubectl(self._site.context, self._site.namespace)
         self._jobs = Jobs(self._kubectl)
         self._acquisition: Acquisition | None = None
@@ -63,7 +63,9 @@ class KubernetesBackend(RentedMachines[_Pod]):
 
         transport = self._kubectl.transport(pod.name, manifest.WORKSPACE, still_there)
         advice = "Name an image that has python3 as [kubernetes] workspace_image."
-        agent = self._links.agent(pod.job.uid, lambda: evolve(transport, python_advice=advice))
+        agent = self._connections.agent(
+            pod.job.uid, lambda: evolve(transport, python_advice=advice)
+        )
         return await Workspace.at(agent, manifest.ROOT)
 
     def _job_id(self, pod: _Pod) -> str:
@@ -71,7 +73,7 @@ class KubernetesBackend(RentedMachines[_Pod]):
 
     async def observe(self, attempt: Attempt, since: float) -> Sequence[Job]:
         pod = self._machine_of(attempt)
-        jobs = await kept.observe(attempt, pod.job.name, node=pod.node)
+        jobs = await keeper.observe(attempt, pod.job.name, node=pod.node)
         if jobs and jobs[0].stage is Stage.FAILED and await self._ran_out_of_memory(pod, attempt):
             return [evolve(jobs[0], stage=Stage.OUT_OF_MEMORY, state="OOMKilled")]
         return jobs
@@ -79,7 +81,7 @@ class KubernetesBackend(RentedMachines[_Pod]):
     async def release(self, key: str) -> float | None:
         jobs = await (self._acquisition.taken() if self._acquisition else self._jobs.own(key))
         for job in jobs:
-            self._links.close(job.uid)
+            self._connections.close(job.uid)
         await self._jobs.delete(jobs)
         return None
 

@@ -1,6 +1,6 @@
 #!/bin/sh
 # The main container's first process. It runs the one command that the supervisor leaves for it
-# (agent/job/sibling.py). When it exits, the kernel kills all else in the container.
+# (agent/job/sidecar.py). When it exits, the kernel kills all else in the container.
 
 readonly _slurmgate_exchange="$1" # a name that no variable of a suite will have
 if [ "$$" -ne 1 ]; then

@@ -4,7 +4,7 @@ import contextlib
 
 import trio
 
-from slurmgate.backends.links import Links
+from slurmgate.backends.connections import Connections
 from slurmgate.backends.runpod import ownership
 from slurmgate.backends.runpod.api import Api
 from slurmgate.backends.runpod.ownership import OwnPod
@@ -26,8 +26,8 @@ _LOOK_UP = 5.0
 
 
 class Access:
-    def __init__(self, settings: PodSettings, api: Api, links: Links) -> None:
-        self._settings, self._api, self._links = settings, api, links
+    def __init__(self, settings: PodSettings, api: Api, connections: Connections) -> None:
+        self._settings, self._api, self._connections = settings, api, connections
 
     async def locate(self, own: OwnPod) -> OwnPod:
         """With its address, which no list has. If the pod has gone, the next list tells."""
@@ -37,7 +37,9 @@ class Access:
 
     async def workspace(self, own: OwnPod) -> Workspace:
         dialler = _Dialler(self._settings, self._api, own)
-        agent = self._links.agent(("runpod", own.id), lambda: Transport(dialler.name, dialler.open))
+        agent = self._connections.agent(
+            ("runpod", own.id), lambda: Transport(dialler.name, dialler.open)
+        )
         await agent.connection.freshen()  # a pod that was booting has earned no long back-off
         return await Workspace.at(agent, DEFAULT_ROOT)
 
@@ -58,7 +60,7 @@ class Access:
         return False
 
     def close(self, own: OwnPod) -> None:
-        self._links.close(("runpod", own.id))
+        self._connections.close(("runpod", own.id))
 
 
 class _Dialler:

@@ -7,11 +7,11 @@ from collections.abc import Sequence
 
 import trio
 
-from slurmgate.backends import kept, options
+from slurmgate.backends import keeper, options
 from slurmgate.backends.attempt import Attempt
 from slurmgate.backends.base import Place
-from slurmgate.backends.links import Links
-from slurmgate.backends.rented import RentedMachines
+from slurmgate.backends.connections import Connections
+from slurmgate.backends.ephemeral import EphemeralBackend
 from slurmgate.backends.runpod import orders, ownership
 from slurmgate.backends.runpod.access import Access
 from slurmgate.backends.runpod.acquiring import Acquisition
@@ -30,12 +30,12 @@ from slurmgate.workspace.folders import Workspace
 from slurmgate.workspace.jobfiles import Launch
 
 
-class RunPodBackend(RentedMachines[OwnPod]):
-    def __init__(self, cluster: RunPod, links: Links) -> None:
+class RunPodBackend(EphemeralBackend[OwnPod]):
+    def __init__(self, cluster: RunPod, connections: Connections) -> None:
         super().__init__(cluster.backend)
         self._settings = PodSettings.of(cluster)
-        self._api = links.client(repr(cluster), lambda: Api(self._settings))
-        self._access = Access(self._settings, self._api, links)
+        self._api = connections.client(repr(cluster), lambda: Api(self._settings))
+        self._access = Access(self._settings, self._api, connections)
         self._rentals: dict[str, Rental] = {}
 
     async def find(self, key: str) -> Place | None:
@@ -62,7 +62,7 @@ class RunPodBackend(RentedMachines[OwnPod]):
 
     async def observe(self, attempt: Attempt, since: float) -> Sequence[Job]:
         pod = self._machine_of(attempt).pod
-        return await kept.observe(attempt, pod.id, pod.gpu, pod.data_center)
+        return await keeper.observe(attempt, pod.id, pod.gpu, pod.data_center)
 
     async def release(self, key: str) -> float | None:
         cost = await self._rental(key).release()

@@ -20,7 +20,7 @@ from cryptography.hazmat.primitives.serialization import (
     PublicFormat,
 )
 
-from slurmgate.backends import rented
+from slurmgate.backends import ephemeral
 from slurmgate.backends.runpod.pods import Pod
 from slurmgate.model.plan import Plan
 
@@ -42,7 +42,7 @@ class Marker:
     @classmethod
     def new(cls, plan: Plan, attempt: int, now: float) -> "Marker":
         salt = secrets.token_hex(16)
-        return cls(plan.run_key, plan.digest, attempt, salt, rented.latest_end(plan, now))
+        return cls(plan.run_key, plan.digest, attempt, salt, ephemeral.latest_end(plan, now))
 
     def sealed(self, api_key: str) -> str:
         text = f"1:{self.key}:{self.digest}:{self.attempt}:{self.salt}:{self.latest_end}"

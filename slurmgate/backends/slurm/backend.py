@@ -10,8 +10,8 @@ import trio
 from slurmgate.backends import options
 from slurmgate.backends.attempt import Attempt
 from slurmgate.backends.base import UnansweredError
-from slurmgate.backends.links import Links
-from slurmgate.backends.machine import StandingMachine
+from slurmgate.backends.connections import Connections
+from slurmgate.backends.persistent import PersistentBackend
 from slurmgate.backends.slurm import (
     ledger,
     preflight,
@@ -26,6 +26,7 @@ from slurmgate.backends.slurm.ownership import Owner, job_name, key_of
 from slurmgate.backends.slurm.programs import NotInstalledError, Programs
 from slurmgate.backends.slurm.squeue import Queue
 from slurmgate.backends.slurm.submitter import Submitter
+from slurmgate.model import backoff
 from slurmgate.model.clusters import Slurm
 from slurmgate.model.events import Notice
 from slurmgate.model.gpus import GpuReport
@@ -39,9 +40,9 @@ from slurmgate.workspace.callers import caller
 from slurmgate.workspace.jobfiles import Launch
 
 
-class SlurmBackend(StandingMachine):
-    def __init__(self, cluster: Slurm, links: Links) -> None:
-        super().__init__(cluster, links)
+class SlurmBackend(PersistentBackend):
+    def __init__(self, cluster: Slurm, connections: Connections) -> None:
+        super().__init__(cluster, connections)
         settings = Settings.of_cluster(cluster)
         self._programs = Programs(self.agent, settings.get("bin_dir", text, None))
         self._queue = Queue(self._programs, settings.get("poll_floor", parse_duration, 0.0))
@@ -80,8 +81,8 @@ class SlurmBackend(StandingMachine):
 
     async def stop(self, key: str, attempt: Attempt | None) -> None:
         """scancel's exit status means little, so the queue is watched until it agrees."""
-        pause, cancelled_at, warned = 0.05, -math.inf, False
-        while True:
+        cancelled_at, warned = -math.inf, False
+        for pause in backoff.pauses(0.05, 5.0, factor=1.6):
             try:
                 live, seen = await self._live_jobs(key, attempt)
                 if not live and not (
@@ -100,7 +101,6 @@ class SlurmBackend(StandingMachine):
                 await self._cancel(key, live)
                 cancelled_at = trio.current_time()
             await trio.sleep(pause)
-            pause = min(pause * 1.6, 5.0)
 
     async def _live_jobs(self, key: str, attempt: Attempt | None) -> tuple[list[str], set[int]]:
         """The run's jobs that have not ended, and the attempt's sbatch calls that have made one."""

@@ -6,8 +6,8 @@ from collections.abc import Sequence
 import trio
 
 from slurmgate.model.errors import InfrastructureError
+from slurmgate.workspace.agent_client import AgentClient, RemoteError
 from slurmgate.workspace.commands import Completed, run_command
-from slurmgate.workspace.link import Agent, RemoteError
 
 # These hide jobs, redirect a submission or turn a cancel into nothing, all with exit status 0.
 _CLEARED = (
@@ -28,7 +28,7 @@ class NotInstalledError(InfrastructureError):
 
 
 class Programs:
-    def __init__(self, agent: Agent, bin_dir: str | None) -> None:
+    def __init__(self, agent: AgentClient, bin_dir: str | None) -> None:
         self._agent, self._bin_dir = agent, bin_dir
         self._variables: dict[str, str] = {}
         self._searching = trio.Lock()

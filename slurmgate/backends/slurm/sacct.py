@@ -13,7 +13,7 @@ from slurmgate.backends.slurm.squeue import SEPARATOR
 from slurmgate.backends.slurm.tracking import Accounted
 from slurmgate.model.observations import Job, Stage
 from slurmgate.model.text import printable
-from slurmgate.workspace.link import RemoteError
+from slurmgate.workspace.agent_client import RemoteError
 
 FIELDS = ("JobID", "UID", "JobName", "Submit", "State", "Partition", "NodeList", "WorkDir")
 

@@ -11,8 +11,8 @@ from attrs import frozen
 from slurmgate.backends.base import UnansweredError
 from slurmgate.backends.slurm.programs import Programs
 from slurmgate.model.text import printable
+from slurmgate.workspace.agent_client import RemoteError
 from slurmgate.workspace.commands import Completed
-from slurmgate.workspace.link import RemoteError
 
 # Names, comments and reasons are free text, so the separator is one that nobody types.
 SEPARATOR = "|~|"

@@ -8,11 +8,11 @@ from collections.abc import Mapping, Sequence
 import trio
 from attrs import frozen
 
-from slurmgate.backends import kept, options
+from slurmgate.backends import keeper, options
 from slurmgate.backends.attempt import Attempt
 from slurmgate.backends.base import Place, UnansweredError
-from slurmgate.backends.links import Links
-from slurmgate.backends.rented import RentedMachines
+from slurmgate.backends.connections import Connections
+from slurmgate.backends.ephemeral import EphemeralBackend
 from slurmgate.backends.xpk import commands, hosts, ownership, releasing, reports, workloads
 from slurmgate.backends.xpk.acquiring import Acquisition
 from slurmgate.backends.xpk.cloud import Cloud, GkeCluster, program
@@ -42,12 +42,12 @@ class _Seat:
     others: Sequence[Pod | None]  # None for one that is gone
 
 
-class XpkBackend(RentedMachines[_Seat]):
-    def __init__(self, cluster: Xpk, links: Links) -> None:
+class XpkBackend(EphemeralBackend[_Seat]):
+    def __init__(self, cluster: Xpk, connections: Connections) -> None:
         super().__init__(cluster.backend)
         self._settings = XpkSettings.of(cluster)
-        self._links = links
-        self._cloud = links.client(repr(cluster), lambda: Cloud(self._settings))
+        self._connections = connections
+        self._cloud = connections.client(repr(cluster), lambda: Cloud(self._settings))
         self._acquisition: Acquisition | None = None
         self._followed: Attempt | None = None
         self._others: dict[Attempt, hosts.OtherHosts] = {}
@@ -72,7 +72,7 @@ class XpkBackend(RentedMachines[_Seat]):
         if pod is None:
             raise WorkspaceGoneError("Its pod has ended.")
         kubectl = await self._cloud.kubectl(cluster)
-        agent = self._links.agent(
+        agent = self._connections.agent(
             ("xpk", pod.uid),
             lambda: kubectl.transport(pod.name, pod.container, lambda: self._require(cluster, pod)),
         )
@@ -92,7 +92,7 @@ class XpkBackend(RentedMachines[_Seat]):
     async def observe(self, attempt: Attempt, since: float) -> Sequence[Job]:
         seat = self._machine_of(attempt)
         name, node = seat.pod.marker.name, seat.pod.node
-        jobs = await kept.observe(attempt, name, self._settings.device_type, node)
+        jobs = await keeper.observe(attempt, name, self._settings.device_type, node)
         jobs = [await self._others_of(attempt).join(attempt, job) for job in jobs]
         if jobs and jobs[0].stage.ended and (timeout := self._time_for_reports(attempt)):
             await reports.write(self._cloud, seat.cluster.name, attempt, timeout)
@@ -114,7 +114,7 @@ class XpkBackend(RentedMachines[_Seat]):
         for seat in self._machines.values():
             if seat.pod.marker.key == key and request in (None, seat.pod.marker.request):
                 for pod in filter(None, (seat.pod, *seat.others)):
-                    self._links.close(("xpk", pod.uid))
+                    self._connections.close(("xpk", pod.uid))
         return None
 
     def launch(self, plan: Plan) -> Launch:
@@ -131,7 +131,7 @@ class XpkBackend(RentedMachines[_Seat]):
         return "\n".join(shlex.join(map(settings.mask, argv)) for argv in lines)
 
     def scheduler_log(self, attempt: Attempt) -> Sequence[str]:
-        return [*kept.scheduler_log(attempt), hosts.log_path(attempt)]
+        return [*keeper.scheduler_log(attempt), hosts.log_path(attempt)]
 
     def scheduler_reports(self, attempt: Attempt) -> Mapping[str, str]:
         return reports.paths(attempt)

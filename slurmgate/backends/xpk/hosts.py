@@ -7,7 +7,7 @@ import trio
 from attrs import evolve
 
 from slurmgate.agent import layout
-from slurmgate.backends import kept
+from slurmgate.backends import keeper
 from slurmgate.backends.attempt import Attempt
 from slurmgate.backends.base import CannotStartError
 from slurmgate.backends.xpk import tally
@@ -15,8 +15,8 @@ from slurmgate.backends.xpk.tally import Standing
 from slurmgate.model.errors import WorkspaceGoneError
 from slurmgate.model.observations import Cause, Job, Stage, Stop
 from slurmgate.model.tasks import open_tasks
+from slurmgate.workspace.agent_client import RemoteError
 from slurmgate.workspace.folders import Workspace
-from slurmgate.workspace.link import RemoteError
 from slurmgate.workspace.ranges import Range, read_ranges
 
 _PULSE = 2.0
@@ -46,7 +46,7 @@ class Host:
     async def spawn(self, job_id: str) -> None:
         assert self._copy
         await self._copy.folder.run.renew_lease()  # staging the others may have taken long
-        await kept.spawn(self._copy, job_id, {})
+        await keeper.spawn(self._copy, job_id, {})
 
     async def renew_lease(self, first: Attempt) -> None:
         """Also after its job has ended, since the lease keeps its pod."""
@@ -60,7 +60,7 @@ class Host:
         title = self.standing.title
         try:
             copy = await self._find(first)
-            if copy and (jobs := await kept.observe(copy, job_id)):
+            if copy and (jobs := await keeper.observe(copy, job_id)):
                 self.standing = _standing(title, copy, jobs[0])
             else:
                 self.standing = Standing(title, Stage.LOST, explanation=_NO_JOB)
@@ -72,7 +72,7 @@ class Host:
             if copy := await self._find(first):
                 with contextlib.suppress(RemoteError):  # a full disk must not keep it running
                     await copy.folder.stop(first.snapshot.stop or Stop(Cause.CANCEL))
-                await kept.stop(copy)
+                await keeper.stop(copy)
 
     async def log_tail(self, size: int) -> bytes:
         """As the job wrote it, and so with its secrets masked."""

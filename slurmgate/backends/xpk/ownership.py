@@ -6,7 +6,7 @@ from collections.abc import Mapping
 
 from attrs import frozen
 
-from slurmgate.backends import rented
+from slurmgate.backends import ephemeral
 from slurmgate.model.plan import Plan
 
 _LABEL_SIZE = 62
@@ -33,7 +33,7 @@ class Marker:
 
     @classmethod
     def new(cls, plan: Plan, attempt: int, now: float) -> "Marker":
-        return cls(plan.run_key, request_of(plan), attempt, rented.latest_end(plan, now))
+        return cls(plan.run_key, request_of(plan), attempt, ephemeral.latest_end(plan, now))
 
     def __str__(self) -> str:
         return f"slurmgate:1:{self.key}:{self.request}:{self.attempt}:{self.latest_end};"

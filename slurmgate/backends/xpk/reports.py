@@ -7,7 +7,7 @@ from slurmgate.backends.xpk import commands, ownership
 from slurmgate.backends.xpk.cloud import Cloud
 from slurmgate.model.errors import InputError
 from slurmgate.model.tasks import open_tasks
-from slurmgate.workspace.link import RemoteError
+from slurmgate.workspace.agent_client import RemoteError
 
 _REPORTS = {"xpk-workload-list.log": commands.list_workload, "xpk-inspector.log": commands.inspect}
 _NOTE = "xpk-reported"

@@ -101,7 +101,7 @@ class Connection(Protocol):
     ) -> Reply: ...
 
 
-class Link:
+class AgentConnection:
     def __init__(self, nursery: trio.Nursery, transport: Transport, uid: int | None) -> None:
         self.host_keys: tuple[HostKey, ...] = ()
         self._nursery, self._transport, self._uid = nursery, transport, uid
@@ -215,7 +215,7 @@ class Link:
         return channel
 
 
-class Agent:
+class AgentClient:
     """Typed calls over a connection. Every operation but a command can safely be repeated."""
 
     def __init__(self, connection: Connection) -> None:

@@ -5,25 +5,25 @@ from typing import Any, TypeVar
 
 import trio
 
-from slurmgate.workspace.link import Agent, Link
+from slurmgate.workspace.agent_client import AgentClient, AgentConnection
 from slurmgate.workspace.transport import Transport
 
 T = TypeVar("T")
 
 
-class Links:
+class Connections:
     def __init__(self, nursery: trio.Nursery) -> None:
         self._nursery = nursery
-        self._links: dict[Hashable, Link] = {}
+        self._connections: dict[Hashable, AgentConnection] = {}
         self._clients: dict[Hashable, Any] = {}
 
     def agent(
         self, name: Hashable, transport: Callable[[], Transport], uid: int | None = None
-    ) -> Agent:
+    ) -> AgentClient:
         """Connects at the first call, not here."""
-        if name not in self._links:
-            self._links[name] = Link(self._nursery, transport(), uid)
-        return Agent(self._links[name])
+        if name not in self._connections:
+            self._connections[name] = AgentConnection(self._nursery, transport(), uid)
+        return AgentClient(self._connections[name])
 
     def client(self, account: Hashable, make: Callable[[], T]) -> T:
         """A provider's client, whose rate limit and credentials are the whole account's."""
@@ -33,9 +33,9 @@ class Links:
         return client
 
     def close(self, name: Hashable) -> None:
-        if link := self._links.pop(name, None):
+        if link := self._connections.pop(name, None):
             link.close()
 
     def close_all(self) -> None:
-        for name in list(self._links):
+        for name in list(self._connections):
             self.close(name)

@@ -19,7 +19,7 @@ from .runner import InterruptedJobError, Runner
 _RELAY = ["sh", "-c", 'trap "" TERM; exec cat "$0"']
 
 
-class Sibling:
+class Sidecar:
     def __init__(self, folder: str, runner: Runner) -> None:
         self._folder, self._runner = folder, runner
         self._lifeline: Optional[int] = None

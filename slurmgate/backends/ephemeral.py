@@ -7,7 +7,7 @@ from typing import Generic, TypeVar
 
 import trio
 
-from slurmgate.backends import kept
+from slurmgate.backends import keeper
 from slurmgate.backends.attempt import Attempt
 from slurmgate.backends.base import Place
 from slurmgate.model.errors import WorkspaceGoneError
@@ -25,7 +25,7 @@ def latest_end(plan: Plan, now: float) -> int:
     return round(now + longest + _TIME_TO_COLLECT)
 
 
-class RentedMachines(ABC, Generic[M]):
+class EphemeralBackend(ABC, Generic[M]):
     """Serves one command: it releases what that acquired, or with nothing acquired, the key's."""
 
     keeps_workspace = False
@@ -48,18 +48,18 @@ class RentedMachines(ABC, Generic[M]):
         return workspace
 
     async def start(self, attempt: Attempt, task_status: trio.TaskStatus[None]) -> None:
-        await kept.start(attempt, self._job_id(self._machine_of(attempt)))
+        await keeper.start(attempt, self._job_id(self._machine_of(attempt)))
         task_status.started()
-        await kept.until_ended(attempt)
+        await keeper.until_ended(attempt)
 
     async def stop(self, key: str, attempt: Attempt | None) -> None:
         """With no attempt in hand there is no job to signal, and `release` ends the machine."""
         if attempt:
             with contextlib.suppress(WorkspaceGoneError):
-                await kept.stop(attempt)
+                await keeper.stop(attempt)
 
     def scheduler_log(self, attempt: Attempt) -> Sequence[str]:
-        return kept.scheduler_log(attempt)
+        return keeper.scheduler_log(attempt)
 
     def scheduler_reports(self, attempt: Attempt) -> Mapping[str, str]:
         return {}

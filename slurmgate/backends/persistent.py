@@ -6,7 +6,7 @@ import trio
 
 from slurmgate.backends.attempt import Attempt
 from slurmgate.backends.base import Place
-from slurmgate.backends.links import Links
+from slurmgate.backends.connections import Connections
 from slurmgate.model.clusters import Machine
 from slurmgate.model.events import Notify
 from slurmgate.model.plan import Plan
@@ -17,10 +17,10 @@ from slurmgate.workspace.folders import DEFAULT_CACHE_SIZE, DEFAULT_ROOT, Worksp
 from slurmgate.workspace.transport import to_machine
 
 
-class StandingMachine:
+class PersistentBackend:
     keeps_workspace = True
 
-    def __init__(self, machine: Machine, links: Links) -> None:
+    def __init__(self, machine: Machine, connections: Connections) -> None:
         self.name = machine.backend
         settings = Settings.of_cluster(machine)
         self._root = settings.get("remote_root", text, DEFAULT_ROOT)
@@ -28,7 +28,7 @@ class StandingMachine:
         uid = settings.get("expected_uid", integer(0, 2**32), None)
         self._place = Place(machine.ssh_host or "this machine")
         account = (str(machine.ssh_config), machine.ssh_host, uid)
-        self.agent = links.agent(account, lambda: to_machine(machine), uid)
+        self.agent = connections.agent(account, lambda: to_machine(machine), uid)
         self._workspace: Workspace | None = None
         self._opening = trio.Lock()
 
