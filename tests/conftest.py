@@ -1,6 +1,9 @@
 """Each test worker has one real lab, and each test a `site` of its own on it."""
 
 import os
+import shutil
+import tempfile
+from pathlib import Path
 
 import pytest
 from hypothesis import settings
@@ -50,6 +53,15 @@ def _private_environment(monkeypatch, tmp_path):
         if name.startswith(("SLURMGATE_", "GITHUB_", "GITLAB_", "CI_")):
             monkeypatch.delenv(name)
     monkeypatch.setenv("XDG_STATE_HOME", str(tmp_path.with_name(f"{tmp_path.name}-state")))
+
+
+@pytest.fixture
+def open_folder():
+    """Unlike tmp_path, short and within the reach of the lab's account."""
+    folder = Path(tempfile.mkdtemp(prefix="lab-test-", dir="/tmp"))
+    folder.chmod(0o755)
+    yield folder
+    shutil.rmtree(folder)
 
 
 @pytest.fixture(scope="session")

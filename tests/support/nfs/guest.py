@@ -7,8 +7,8 @@
 
 For example:
 
-    scripts/nfs --remote-disk /shared/nfs3 tests/faults/test_kills.py
-    scripts/nfs run env REMOTE_DISK=/shared/coarse python -m tests.chaos.campaign --runs 5
+    scripts/nfs --remote-disk /shared/nfs3 tests/slurm/faults/test_kills.py
+    scripts/nfs run env REMOTE_DISK=/shared/coarse python -m tests.slurm.chaos.campaign --runs 5
 
 Both put the remote root of every `Site` on that disk. disks.py lists the disks. In any lab that is
 started in the guest, the login host and each node see them through a client of their own.

@@ -9,7 +9,9 @@ from tests.support.nfs.guest import Guest
 
 _PYTEST = ["pytest", "--all", "--quiet", "--timeout=900"]
 _ON_EACH_VERSION = [
-    *("tests/conformance", "tests/faults/test_kills.py", "tests/suites/test_housekeeping.py"),
+    "tests/conformance",
+    "tests/slurm/faults/test_kills.py",
+    "tests/slurm/suites/test_housekeeping.py",
     *("-m", "slurm"),  # the other back ends of the conformance suite have no shared disk
     # The guest is slow. A kill before a step finds the disk much as one after the step before it
     # does, and five changing commits take the same steps as fifty.

@@ -1,0 +1,136 @@
+"""The action's scripts and the client shim, without act."""
+
+import os
+import shutil
+import signal
+import subprocess
+import sys
+from pathlib import Path
+
+import pytest
+
+from tests.support.runner import Command
+
+SCRIPTS = Path(__file__).parents[3] / "scripts"
+
+
+@pytest.fixture
+def variables(tmp_path):
+    """What a step sees once slurmgate is installed."""
+    (tmp_path / "action home").mkdir()
+    (tmp_path / "action home/venv").symlink_to(sys.prefix)
+    return {
+        "PATH": os.environ["PATH"],
+        "HOME": str(tmp_path),
+        "ACTION_HOME": str(tmp_path / "action home"),
+        "RUNNER_TEMP": str(tmp_path),
+        "GITHUB_RUN_ID": "12",
+        "GITHUB_RUN_ATTEMPT": "3",
+    }
+
+
+def call(script, *arguments, env, cwd=None):
+    argv = [shutil.which("bash"), SCRIPTS / script, *arguments]
+    return subprocess.run(argv, env=env, cwd=cwd, capture_output=True, text=True)
+
+
+def write_program(path, body):
+    path.parent.mkdir(parents=True, exist_ok=True)
+    path.write_text(f"#!/bin/bash\n{body}\n")
+    path.chmod(0o755)
+
+
+@pytest.fixture
+def run_flags(variables, tmp_path):
+    """Runs run.sh with a slurmgate that prints its arguments."""
+    shutil.copytree(SCRIPTS / "action", tmp_path / "scripts")
+    write_program(tmp_path / "scripts/slurmgate.sh", r'printf "%s\0" "$@"')
+
+    def run(**inputs):
+        given = {f"ACTION_{name.upper()}": value for name, value in inputs.items()}
+        return call(tmp_path / "scripts/run.sh", env=variables | given, cwd=tmp_path)
+
+    return run
+
+
+def test_inputs_stay_text(run_flags):
+    arguments = "\ufeff--gpus\t1 \\\r\n --env 'A=é b'\r\n\r\n-- echo $HOME `id` * ';' '' #1"
+    done = run_flags(run_key="k", output="a b", suite="$(id)", backend="", arguments=arguments)
+    assert done.stdout.split("\0")[:-1] == [
+        *("run", "--run-key=k", "--output=a b", "--suite=$(id)", "--gpus", "1", "--env", "A=é b"),
+        *("--", "echo", "$HOME", "`id`", "*", ";", "", "#1"),
+    ]
+
+
+def test_legs_of_one_run_get_their_own_keys_and_folders(run_flags):
+    first, second = (run_flags().stdout.split("\0")[1:3] for _ in range(2))
+    assert first[0].startswith("--run-key=gh-12-3-")
+    assert not set(first) & set(second)
+
+
+@pytest.mark.parametrize(
+    ("arguments", "cause"),
+    [("--env 'A=b", "inside a quote"), ("x" * 70_000, "over 65536"), ("--detach", "--detach")],
+    ids=["quote", "size", "detach"],
+)
+def test_bad_arguments_start_nothing(run_flags, arguments, cause):
+    done = run_flags(arguments=arguments)
+    assert (done.returncode, done.stdout) == (2, "")
+    assert cause in done.stderr
+
+
+@pytest.mark.parametrize("number", [signal.SIGINT, signal.SIGKILL], ids=lambda n: n.name)
+def test_a_signal_to_the_step_leaves_no_job(site, variables, number):
+    site.repo.commit({"slurmgate.py": "raise SystemExit('imported from the checkout')\n"})
+    variables |= {"PYTHONPATH": str(site.repo.path), "ACTION_OUTPUT": str(site.output)}
+    variables["ACTION_ARGUMENTS"] = f"--remote-root {site.root} -- sh -c 'echo ready; sleep 600'"
+    setup = ("setup-ssh", "--directory", f"{variables['ACTION_HOME']}/ssh")
+    assert call("action/slurmgate.sh", *setup, env=variables | site.lab.ci_secrets).returncode == 0
+
+    step = Command(["bash", SCRIPTS / "action/run.sh"], site.repo.path, variables, site.folder)
+    try:
+        step.wait_for("ready\n").process.send_signal(number)
+        step.wait(130 if number == signal.SIGINT else -number)
+    finally:
+        step.kill()
+    finalize = ("finalize", "--cancel-if-active")
+    done = call("action/slurmgate.sh", *finalize, env=variables, cwd=site.repo.path)
+    assert done.returncode == 0, done.stderr
+    assert [job["state"] for job in site.jobs()] == ["CANCELLED"]
+    assert site.result()["outcome"] == "cancelled"
+
+
+def test_a_failed_install_saw_no_secret_and_is_not_a_failed_test(variables, tmp_path):
+    write_program(tmp_path / "python", f'[[ $2 == -c ]] || {{ env >"{tmp_path}/seen"; exit 1; }}')
+    variables |= {"PYTHON": str(tmp_path / "python"), "PIP_TIMEOUT": "9"}
+    secrets = dict.fromkeys(("SLURM_SSH_KEY", "HF_TOKEN", "INPUT_SSH_KEY"), "hidden-value")
+    assert call("slurm-client.sh", "--version", env=variables | secrets).returncode == 7
+    seen = (tmp_path / "seen").read_text()
+    assert "PIP_TIMEOUT=9" in seen
+    assert "hidden-value" not in seen
+    assert not list((tmp_path / "slurmgate-client").iterdir())
+
+
+def test_a_copied_shim_becomes_the_slurmgate_on_path(tmp_path):
+    shim = tmp_path / "scripts/slurm-client.sh"
+    shim.parent.mkdir()
+    shutil.copy(SCRIPTS / shim.name, shim)
+    (tmp_path / "bin").mkdir()
+    (tmp_path / "bin/dirname").symlink_to(shutil.which("dirname"))
+    variables = {"PATH": str(tmp_path / "bin"), "PYTHONPATH": "."}
+    missing = call(shim, "run", env=variables)
+    assert missing.returncode == 2
+    assert "not on PATH" in missing.stderr
+
+    write_program(tmp_path / "bin/slurmgate", 'printf "%s|" "$PPID" "$PYTHONPATH" "$@"; exit 5')
+    done = call(shim, "run", "a b", env=variables)
+    assert (done.returncode, done.stdout) == (5, f"{os.getpid()}||run|a b|")
+
+
+@pytest.mark.extended
+def test_the_shim_installs_its_checkout_once(tmp_path):
+    variables = os.environ | {"RUNNER_TEMP": str(tmp_path)}
+    for _ in range(2):
+        done = call("slurm-client.sh", "--version", env=variables, cwd=tmp_path)
+        assert done.stdout.startswith("slurmgate, version"), done.stderr
+    assert len(list(tmp_path.glob("slurmgate-client/environment.*"))) == 1
