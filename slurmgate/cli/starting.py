@@ -60,16 +60,15 @@ def pin(host: str, ssh_config: str | None) -> None:
     """
     import trio
 
-    from slurmgate.ssh.stops import find_stops
-    from slurmgate.ssh.survey import Sighting, survey
+    from slurmgate.ssh.keyscan import ScanResult, find_targets, scan
 
-    def show(seen: Sighting) -> None:
+    def show(seen: ScanResult) -> None:
         for key in seen.keys:
-            click.echo(f"# {seen.name} {key.kind} {key.fingerprint} ({seen.standing(key)})")
+            click.echo(f"# {seen.name} {key.kind} {key.fingerprint} ({seen.status(key)})")
             if key not in seen.pins.revoked:
                 click.echo(f"{seen.name} {key.line}")
 
-    trio.run(survey, find_stops(host, Path(ssh_config) if ssh_config else None, os.environ), show)
+    trio.run(scan, find_targets(host, Path(ssh_config) if ssh_config else None, os.environ), show)
     click.echo(
         "slurmgate: nothing was stored. Before you pin a line, check its fingerprint by another "
         "route, such as the site's own pages or its staff.",

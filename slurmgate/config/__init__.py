@@ -1,1 +1,1 @@
-"""A request and slurmgate.toml, through the gate, into a plan."""
+"""Turn a request and slurmgate.toml into a plan, for a commit that the gate has admitted."""

@@ -1,4 +1,4 @@
-"""`sbatch_args` and `#SBATCH` lines, read as sbatch would and kept from breaking a promise."""
+"""Parse `sbatch_args` and `#SBATCH` lines as sbatch does, and refuse the unsafe options."""
 
 import re
 import shlex
@@ -71,7 +71,7 @@ class Directives:
 
 
 def from_script(script: str, origin: str) -> Directives:
-    """As for sbatch, the lines end at the first command."""
+    """Parse a script's `#SBATCH` lines. As in sbatch, they end at the first command."""
     words: list[str] = []
     for number, line in enumerate(script.split("\n"), start=1):
         if line.strip() and not line.lstrip().startswith("#"):
@@ -131,7 +131,7 @@ def _short_options(letters: str, words: deque[str]) -> Iterator[tuple[str, str |
 
 
 def _full_name(name: str) -> str:
-    """sbatch takes any unique prefix. What matches nothing may be a site plugin's option."""
+    """Expand a unique prefix, as sbatch does. An unknown name is kept: a plugin may define it."""
     known = _WITH_VALUE | _WITHOUT_VALUE
     longer = sorted(option for option in known if option.startswith(name))
     if name not in known and len(longer) > 1:

@@ -1,4 +1,4 @@
-"""What only a pod can be asked for: TPUs, nodes by label, tolerations and a Job to build on."""
+"""Parse the settings that only pods have: TPUs, node selectors, tolerations and Job templates."""
 
 import json
 import math
@@ -59,7 +59,7 @@ def toleration(value: object) -> str:
 
 
 def template(text: str, path: str) -> str:
-    """The one Job in a JSON or YAML file, as JSON."""
+    """Check that a JSON or YAML file holds one usable Job, and return that Job as JSON."""
     try:
         documents = [json.loads(text)] if path.lower().endswith(".json") else _yaml(text)
         job = _shaped(_only_job(documents), _JOB, "")
@@ -108,7 +108,7 @@ def _only_job(documents: list[Any]) -> Any:
 
 
 def _shaped(value: Any, shape: Any, where: str) -> Any:
-    """The value without its nulls, which Kubernetes reads as absent."""
+    """Check a value against `shape`, and drop its nulls, which Kubernetes reads as absent."""
     if type(value) is not type(shape):
         raise ValueError(
             f"{where[1:]} must be a {'list' if isinstance(shape, list) else 'mapping'}"

@@ -1,4 +1,4 @@
-"""From a request to a plan: every check that needs no network, the gate among them."""
+"""Turn a request into a plan, with every check that needs no network, including the gate."""
 
 import re
 import secrets
@@ -28,6 +28,8 @@ _OVERHEAD = 900  # for staging and collection, in the default controller timeout
 
 @frozen(kw_only=True)
 class Prepared:
+    """A checked request: its plan, its admitted source and the secrets that the plan omits."""
+
     plan: Plan
     source: AdmittedSource
     cluster: Cluster
@@ -71,7 +73,7 @@ def prepare(
         controller_sha=project.checkout.sha,
         workload=work,
     )
-    plan = _settled(plan, settings, work, asked, request.detach)
+    plan = _with_settings(plan, settings, work, asked, request.detach)
     values = {} if dry_run else workload.secret_values(work.secrets, request, invocation)
     known = Provenance(
         overrides=_overrides(plan, project, cluster, request),
@@ -84,23 +86,23 @@ def prepare(
 def _overrides(
     plan: Plan, project: Project, cluster: Cluster, request: Request
 ) -> tuple[Override, ...]:
-    """Found by planning the suite once more, from slurmgate.toml alone."""
+    """Find what flags changed, by planning the suite again from slurmgate.toml alone."""
     if plan.suite is None:
         return ()
     bare, site = Request(suite=plan.suite), project.complete(type(cluster)())
     try:
         settings, sbatch = _settings(project, site, bare, *project.suite(bare))
         work = workload.resolve(project, bare, settings, plan.suite)
-        own = _settled(plan, settings, work, resources.resolve(settings, sbatch, project))
+        own = _with_settings(plan, settings, work, resources.resolve(settings, sbatch, project))
     except InputError:
         return provenance.completions(plan, request)
     return provenance.overrides(plan, own)
 
 
-def _settled(
+def _with_settings(
     plan: Plan, settings: Settings, work: Workload, asked: Resources, detach: bool = False
 ) -> Plan:
-    """The same run of the same commit, with all else taken from these."""
+    """Return `plan` with the same key and commit, and everything else from these arguments."""
     shards = settings.get("shards", integer(1, MAX_SHARDS), 1)
     retries = settings.get("retries", integer(0, 10), 0)
     time_limit = settings.get("time_limit", parse_time_limit, 3600.0)
@@ -126,13 +128,13 @@ def _settled(
 
 
 def needs(project: Project | None, cluster: Cluster, request: Request) -> Resources:
-    """What preflight looks for, which can be told without a command or even a repository."""
+    """Return the resources that preflight checks for. This needs no command or repository."""
     suite_name, suite = project.suite(request) if project else (None, Suite())
     return resources.resolve(*_settings(project, cluster, request, suite_name, suite), project)
 
 
 def _check_site(cluster: Cluster) -> None:
-    """Only a back end uses these, but a bad one should be refused before anything is recorded."""
+    """Check the back end's settings now, so that a bad one is refused before a run is recorded."""
     settings = Settings.of_cluster(cluster)
     settings.each("remote_root", text)
     settings.each("bin_dir", text)

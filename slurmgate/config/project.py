@@ -1,4 +1,4 @@
-"""slurmgate.toml, read from the controller commit and never from the candidate."""
+"""Read slurmgate.toml, always from the controller commit and never from the candidate."""
 
 import re
 import tomllib
@@ -47,7 +47,9 @@ class _SourceTable:
 
 
 @frozen
-class Config:
+class ProjectConfig:
+    """The contents of slurmgate.toml."""
+
     branches: tuple[str, ...] = ()
     clusters: Mapping[str, Cluster] = field(factory=dict)
     suites: Mapping[str, Suite] = field(factory=dict)
@@ -55,8 +57,10 @@ class Config:
 
 @frozen
 class Project:
+    """The controller's checkout and its slurmgate.toml."""
+
     checkout: ControllerCheckout
-    config: Config
+    config: ProjectConfig
 
     @classmethod
     def open(cls, request: Request, invocation: Invocation) -> "Project":
@@ -64,7 +68,7 @@ class Project:
             Path(request.controller_dir), request.controller_sha, invocation.ci_sha
         )
         data = checkout.read(FILE, MAX_CONFIG)
-        return cls(checkout, Config() if data is None else parse(data))
+        return cls(checkout, ProjectConfig() if data is None else parse(data))
 
     def admit(self, request: Request, invocation: Invocation) -> AdmittedSource:
         return admit(
@@ -81,7 +85,7 @@ class Project:
         return fill(cluster, self.config.clusters.get(cluster.backend))
 
     def suite(self, request: Request) -> tuple[str | None, Suite]:
-        """The suite that was named, or the only one if the request has no command of its own."""
+        """Return the named suite, or the only one if the request has no command of its own."""
         suites, name = self.config.suites, request.suite
         if name is None and request.command is None and len(suites) == 1:
             (name,) = suites
@@ -113,7 +117,7 @@ class Project:
 
 
 def fill(cluster: C, defaults: Cluster | None) -> C:
-    """The cluster, with each setting that it leaves open taken from `defaults`."""
+    """Return the cluster with each unset setting taken from `defaults`."""
     if type(defaults) is not type(cluster):
         return cluster
     open_names = (
@@ -124,7 +128,7 @@ def fill(cluster: C, defaults: Cluster | None) -> C:
     )
 
 
-def parse(data: bytes) -> Config:
+def parse(data: bytes) -> ProjectConfig:
     content = decode(data, FILE, MAX_CONFIG)
     try:
         document = tomllib.loads(content)
@@ -138,7 +142,7 @@ def parse(data: bytes) -> Config:
     if branches == ():
         raise InputError(f"{FILE}: [source] branches is empty. List a branch, or remove the key.")
     suites = _as_table(document.get("suites", {}), "suites")
-    return Config(
+    return ProjectConfig(
         branches=branches or (),
         clusters={
             n: from_table(kind, document[n], n) for n, kind in KINDS.items() if n in document
@@ -148,7 +152,7 @@ def parse(data: bytes) -> Config:
 
 
 def _toml_advice(content: str, problem: str) -> str:
-    """What a web page or a word processor put there looks just like what was meant."""
+    """Suggest a fix for a TOML error. Name a pasted non-ASCII character, as it is hard to see."""
     if place := re.search(r"line (\d+), column (\d+)\)$", problem):
         found = content.split("\n")[int(place[1]) - 1][int(place[2]) - 1 :][:1]
         if not found.isascii():
@@ -158,7 +162,7 @@ def _toml_advice(content: str, problem: str) -> str:
 
 def _suite(table: object, name: str) -> Suite:
     suite = from_table(Suite, table, f"suites.{name}")
-    # A bare number is minutes to Slurm and seconds to the Python API, so here it is neither.
+    # Slurm reads a bare number as minutes and the Python API as seconds, so require a unit.
     if isinstance(suite.time_limit, int | float):
         where = printable(f"{FILE}: [suites.{name}] time_limit")
         raise InputError(f'{where} needs a unit and quotes, such as "30m" or "04:00:00".')

@@ -1,4 +1,4 @@
-"""How a plan differs from its suite as written, and which of its facts hold a secret."""
+"""Find how a plan differs from its suite as written, and which of its facts hold a secret."""
 
 import re
 from collections.abc import Iterable, Iterator
@@ -15,7 +15,7 @@ _FLAGS = {"secrets": "secret", "artifacts": "artifact", "image": "reuse_image_sh
 
 
 def overrides(plan: Plan, own: Plan) -> tuple[Override, ...]:
-    """`own` is what the suite makes with no flag. A flag that changes nothing is no override."""
+    """List what differs between `plan` and `own`, the plan that the suite gives with no flags."""
     ran, written = _compared(plan), _compared(own)
     return tuple(
         Override(name, replaced=written[name] not in (None, [], {}))
@@ -25,13 +25,17 @@ def overrides(plan: Plan, own: Plan) -> tuple[Override, ...]:
 
 
 def completions(plan: Plan, request: Request) -> tuple[Override, ...]:
-    """The overrides of a suite that cannot run without flags, and so has no command of its own."""
+    """List the overrides of a suite that cannot run without flags, such as one with no command."""
     given = (n for n in facts.all_of(plan) if getattr(request, _FLAGS.get(n, n), None) is not None)
     return tuple(Override(name, replaced=False) for name in dict.fromkeys(("command", *given)))
 
 
 def holding_secrets(plan: Plan, values: Iterable[str]) -> tuple[str, ...]:
-    """Found now, because a later controller has to withhold them too and knows no value."""
+    """Name the facts that contain a secret.
+
+    The names go into the plan, because a later controller must withhold these facts too and does
+    not know the secrets.
+    """
     secrets = [each.decode(errors="surrogateescape") for each in spellings(values)]
     stated = facts.all_of(plan)
     return tuple(

@@ -1,4 +1,4 @@
-"""What a run asks of the scheduler, and where it may queue."""
+"""Work out what a run asks of the scheduler, and where it may queue."""
 
 import re
 from collections.abc import Mapping

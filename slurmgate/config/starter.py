@@ -1,4 +1,4 @@
-"""init: a first config and workflow, made from the files of `examples/`."""
+"""`init`: write a first config and workflow, from the files in `examples/`."""
 
 import json
 import re
@@ -20,19 +20,19 @@ _MAX_PIPELINE_BYTES = 1 << 20
 
 
 @frozen
-class System:
-    """A CI system, and how its workflow names the place that slurmgate comes from."""
+class CiSystem:
+    """A CI system, and how its workflow says where to get slurmgate."""
 
     example: str
     path: str
     placeholder: str
-    repository: str  # a pattern, which admits nothing that YAML or a shell would read
+    repository: str  # a pattern that allows no character special to YAML or a shell
     form: str
     settings: str
     start: str
 
 
-GITHUB = System(
+GITHUB = CiSystem(
     example="github-slurm.yml",
     path=".github/workflows/slurm.yml",
     placeholder="your-org/slurmgate" + _NO_COMMIT,
@@ -41,7 +41,7 @@ GITHUB = System(
     settings="the secrets SLURM_SSH_CONFIG, SLURM_SSH_KEY and SLURM_KNOWN_HOSTS, and the variable",
     start="start the workflow Slurm from the Actions tab",
 )
-GITLAB = System(
+GITLAB = CiSystem(
     example="gitlab-ci.yml",
     path=".gitlab-ci.yml",
     placeholder="https://git.example.org/your-org/slurmgate" + _NO_COMMIT,
@@ -54,7 +54,7 @@ _GITLAB_INCLUDE = ".gitlab/slurm.yml"
 
 
 @frozen
-class Started:
+class InitResult:
     root: Path
     written: tuple[str, ...]
     kept: tuple[str, ...]
@@ -62,8 +62,8 @@ class Started:
 
 
 def initialise(
-    folder: Path, system: System, *, origin: str | None = None, branch: str | None = None
-) -> Started:
+    folder: Path, system: CiSystem, *, origin: str | None = None, branch: str | None = None
+) -> InitResult:
     """Write what is missing at the root of the repository of `folder`, and change no file."""
     if origin is not None and not re.fullmatch(system.repository + _COMMIT, origin, re.ASCII):
         raise InputError(
@@ -72,7 +72,7 @@ def initialise(
         )
     top = _git(folder, "rev-parse", "--show-toplevel")
     if not top:
-        raise InputError("This folder is not in a git checkout. Run init in your project's.")
+        raise InputError("This folder is not in a git checkout. Run init inside your project.")
     root = Path(top)
     branch = branch or _default_branch(root)
     if not (_BRANCH.fullmatch(branch) and branch.isprintable()):
@@ -101,7 +101,7 @@ def initialise(
         "Put your tests in slurmgate.toml, and try `slurmgate run --dry-run --allow-unreviewed`.",
         f"Merge the files into {branch}, and {system.start}.",
     ]
-    return Started(root, written, tuple(n for n in files if n not in written), tuple(steps))
+    return InitResult(root, written, tuple(n for n in files if n not in written), tuple(steps))
 
 
 def _default_branch(root: Path) -> str:
@@ -135,7 +135,7 @@ def _create(path: Path, text: str) -> bool:
 
 
 def _git(folder: Path, *arguments: str) -> str:
-    """The answer, or nothing if git has none."""
+    """Run git and return its output, or an empty string if it fails."""
     argv, variables = [git_program(), *arguments], child_environment()
     try:
         done = subprocess.run(argv, cwd=folder, env=variables, capture_output=True, check=False)

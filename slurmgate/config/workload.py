@@ -1,4 +1,4 @@
-"""What a run executes, with which variables, and in which image."""
+"""Work out what a run executes, with which variables, and in which image."""
 
 import re
 from collections.abc import Mapping, Sequence
@@ -130,7 +130,7 @@ def _variable(value: object) -> str:
 
 def _image(project: Project, settings: Settings, suite: str | None) -> Image | None:
     reuse = settings.get("reuse_image_sha", image_digest, None)
-    # A back end's own `image` is the machine's, and another thing than the suite's table.
+    # Skip the back end's `image` setting: it names the machine's image, not the suite's.
     own = Settings([layer for layer in settings.layers if not isinstance(layer.values, Cluster)])
     written = own.get("image", lambda value: value, None)
     if written is None:

@@ -1,4 +1,4 @@
-"""Reads JUnit reports, which come from the job and may be anything. Memory stays bounded."""
+"""Read JUnit reports in bounded memory. They come from the job and may hold anything."""
 
 import contextlib
 import hashlib
@@ -18,7 +18,7 @@ from slurmgate.model.result import Failure, Tests
 from slurmgate.model.text import printable
 
 MAX_REPORT = 256 << 20
-MAX_FAILURES = 100  # that are named; all are counted
+MAX_FAILURES = 100  # how many failures are named; all are counted
 
 _MAX_DEPTH = 100
 _MAX_TAG = 16 << 20
@@ -44,7 +44,7 @@ def read_shard(
             if path not in collected:
                 raise ValueError("it was left out of the evidence")
             with folder.open(collected[path]) as file:
-                if path not in committed or not _has_id(file, committed[path]):
+                if path not in committed or not _matches_object_id(file, committed[path]):
                     fresh.append(path)
                     parts.append(parse(file))
         except (ValueError, OSError) as error:
@@ -65,16 +65,16 @@ def merge(parts: Sequence[ShardTests]) -> ShardTests:
 
 
 def parse(file: BinaryIO) -> ShardTests:
-    """Raises ValueError, also for a DTD or an entity."""
+    """Count the tests in one report. Raise ValueError if it is unusable or has a DTD or entity."""
     tally = _Tally()
     parser = DefusedXMLParser(target=tally, forbid_dtd=True)
     size = quiet = 0
     try:
         while data := file.read(1 << 20):
-            tally.heard = False
+            tally.saw_event = False
             # People and tools put a blank line before the declaration, where XML allows none.
             parser.feed(data if size else data.removeprefix(b"\xef\xbb\xbf").lstrip(b" \t\r\n"))
-            size, quiet = size + len(data), 0 if tally.heard else quiet + len(data)
+            size, quiet = size + len(data), 0 if tally.saw_event else quiet + len(data)
             if size > MAX_REPORT or quiet > _MAX_TAG:
                 raise ValueError("it is over 256 MiB, or has a tag over 16 MiB")
         parser.close()
@@ -90,12 +90,12 @@ def parse(file: BinaryIO) -> ShardTests:
 
 
 class _Tally:
-    """Takes the parser's events and builds no tree."""
+    """Counts tests from the parser's events, without building a tree."""
 
     def __init__(self) -> None:
         self.total = self.failed = self.skipped = self.declared_failed = 0
         self.failures: list[Failure] = []
-        self.heard = False
+        self.saw_event = False
         self._open: list[str] = []
         self._declared = [[0, 0]]  # for each open suite: what it declares, and what its children do
         self._names: set[str] = set()
@@ -104,7 +104,7 @@ class _Tally:
         self._wants_text = self._skip = False
 
     def start(self, tag: str, attributes: Mapping[str, str]) -> None:
-        self.heard = True
+        self.saw_event = True
         self._names.update((tag, *attributes))
         name = tag.rpartition("}")[2].lower()
         if not self._open and name not in _SUITES:
@@ -134,7 +134,7 @@ class _Tally:
                 self._message = attributes["message"]
 
     def data(self, text: str) -> None:
-        self.heard = True
+        self.saw_event = True
         if self._wants_text and self._message is not None:
             self._message = (self._message + text).lstrip()[:_MAX_MESSAGE]
 
@@ -173,7 +173,7 @@ def _count(text: str | None) -> int:
     return 0
 
 
-def _has_id(file: BinaryIO, oid: str) -> bool:
+def _matches_object_id(file: BinaryIO, oid: str) -> bool:
     """Whether the content is that of a git blob, or of an LFS object, with this id."""
     header = b"blob %d\0" % os.fstat(file.fileno()).st_size
     digests = (hashlib.sha1(header), hashlib.sha256(header), hashlib.sha256())

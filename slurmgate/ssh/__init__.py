@@ -1,4 +1,4 @@
-"""Routes, pins, the credential folder and SSH streams. Import the module you need.
+"""SSH routes, pinned host keys, the credential folder and streams.
 
 Nothing is imported here, because asyncssh is slow to load and most commands never need it.
 """

@@ -1,4 +1,4 @@
-"""OpenSSH config text into Host blocks. Nothing is run, expanded or read from disk."""
+"""Parse the text of an OpenSSH config. Nothing is run, expanded or read from disk."""
 
 import re
 import shlex
@@ -25,14 +25,14 @@ class Setting:
 
 
 @attrs.frozen
-class Config:
+class SshConfig:
     origin: str
     settings: tuple[Setting, ...]
     host_patterns: tuple[str, ...]
 
     @property
     def aliases(self) -> tuple[str, ...]:
-        """The hosts that are named outright, in order."""
+        """The hosts that are named without a wildcard, in order."""
         return tuple(dict.fromkeys(filter(patterns.is_literal, self.host_patterns)))
 
     def all(self, alias: str, name: str) -> list[Setting]:
@@ -42,8 +42,8 @@ class Config:
         return next(iter(self.all(alias, name)), None)
 
 
-def parse_config(text: str, origin: str, own_path: Path | None = None) -> Config:
-    """Check every line, also those of blocks that the route will not use."""
+def parse_config(text: str, origin: str, own_path: Path | None = None) -> SshConfig:
+    """Parse a config and check every line, even in blocks that the route will not use."""
     if "PRIVATE KEY-----" in text:
         raise InputError(f"{origin} holds a private key. It should hold the route to the cluster.")
     settings: list[Setting] = []
@@ -72,11 +72,11 @@ def parse_config(text: str, origin: str, own_path: Path | None = None) -> Config
             # `ProxyCommand none` and ProxyJump compete for one setting.
             name = "ProxyJump" if name == "ProxyCommand" else name
             settings.append(Setting(name, values, where, hosts))
-    return Config(origin, tuple(settings), tuple(host_patterns))
+    return SshConfig(origin, tuple(settings), tuple(host_patterns))
 
 
 def proxy_command(own_path: Path, jump: str) -> str:
-    """ProxyJump spelled out, for a config whose path a shell would misread.
+    """Return the ProxyCommand that stands for ProxyJump when the config's path needs quoting.
 
     OpenSSH turns ProxyJump into this very command, but forgets to quote the path. It is the one
     ProxyCommand that `parse_config` accepts, and it is read as the jump it stands for, never run.

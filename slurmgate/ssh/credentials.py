@@ -1,4 +1,4 @@
-"""setup-ssh and cleanup-ssh: from the CI's secrets to a private folder, and back to nothing."""
+"""`setup-ssh` and `cleanup-ssh`: write the CI's secrets to a private folder, and remove them."""
 
 from pathlib import Path
 
@@ -37,6 +37,7 @@ def remove_credentials(directory: Path) -> None:
 
 
 def pasted(value: str, variable: str, limit: int) -> str:
+    """Decode the value of a CI variable, and refuse one that is empty or too large."""
     text = decode(value[: limit + 1].encode(errors="replace"), variable, limit)
     if not text.strip():
         raise InputError(
@@ -62,7 +63,7 @@ def _absolute(directory: Path) -> Path:
     try:
         path = directory.resolve()
     except (OSError, RuntimeError, ValueError):
-        path = directory.absolute()  # writing to it says what is wrong
+        path = directory.absolute()  # writing to it will report what is wrong
     if "${" in str(path) or printable(str(path), 4096) != str(path):
         raise InputError(
             f"An SSH config cannot name the folder {printable(str(path), 300)}. "

@@ -1,4 +1,4 @@
-"""What a failure to open a hop means, and whether another try may cure it."""
+"""Turn a failed SSH connection into an error that says whether a retry may help."""
 
 import os
 import re
@@ -56,12 +56,11 @@ def explain_hop(error: Exception, hop: Hop, name: str) -> SlurmgateError:
 
 
 def explain_session(error: Exception, name: str) -> SlurmgateError:
-    """As `explain_hop`, for the step after the last login."""
+    """Explain a failure to start the command after the last login succeeded."""
     reason = _reason(error)
     if isinstance(error, asyncssh.ChannelOpenError) and "connection closed" not in reason:
-        if (
-            error.code == asyncssh.OPEN_REQUEST_SESSION_FAILED
-        ):  # all that sshd says of a failed fork
+        # sshd reports a failed fork with this code and no detail.
+        if error.code == asyncssh.OPEN_REQUEST_SESSION_FAILED:
             return ConnectionLostError(
                 f"The login to {name} worked, but it runs no command: {reason}. Check that this "
                 "account may run commands there, and is not at its limit on processes."

@@ -1,4 +1,4 @@
-"""The credential folder on disk.
+"""Write and remove the credential folder.
 
 `config` and `known_hosts` each begin with a line that lists what was written. They are written
 before the keys and removed after them, so a command killed halfway leaves no key unaccounted for.
@@ -61,6 +61,7 @@ def _check_usable(folder: int, directory: Path, names: set[str]) -> None:
 
 
 def _ours(folder: int) -> list[str]:
+    """List the files here that setup-ssh wrote, in the order in which to remove them."""
     listed: list[str] = []
     present = [name for name in _REMOVAL_ORDER if _is_file(folder, name)]
     for name in set(_LISTS).intersection(present):

@@ -1,4 +1,4 @@
-"""Open one hop with that hop's keys and pins, and nothing else. Runs on the private loop."""
+"""Open one hop, using only that hop's keys and pins. This runs on the private asyncio loop."""
 
 import contextlib
 from collections.abc import Callable
@@ -8,7 +8,7 @@ import attrs
 
 from slurmgate.model.errors import RefusedError
 from slurmgate.ssh import tcp
-from slurmgate.ssh.keys import PublicKey
+from slurmgate.ssh.keys import SshPublicKey
 from slurmgate.ssh.loop import asyncssh
 from slurmgate.ssh.pins import Pins
 from slurmgate.ssh.routes import Hop
@@ -35,11 +35,11 @@ SIGNATURES = {
 
 
 class _PinCheck(asyncssh.SSHClient):
-    """Decides on the host key during the key exchange, before any client key is offered."""
+    """Checks the host key during the key exchange, before any client key is offered."""
 
     def __init__(self, pins: Pins) -> None:
         self._pins = pins
-        self.presented: PublicKey | None = None
+        self.presented: SshPublicKey | None = None
 
     def validate_host_public_key(
         self, host: str, addr: str, port: int, key: asyncssh.SSHKey
@@ -49,7 +49,7 @@ class _PinCheck(asyncssh.SSHClient):
 
 
 class Dialer:
-    """The transport under a hop: TCP, or a channel of the hop before."""
+    """Opens a hop's transport: TCP, or a channel through the previous hop."""
 
     def __init__(self, via: asyncssh.SSHClientConnection | None) -> None:
         self._via = via
@@ -67,7 +67,7 @@ class Dialer:
 async def open_hop(
     hop: Hop, name: str, via: asyncssh.SSHClientConnection | None
 ) -> tuple[asyncssh.SSHClientConnection, str]:
-    """A logged-in connection, and the fingerprint of the key that the host presented."""
+    """Log in, and return the connection and the fingerprint of the host's key."""
     check = _PinCheck(hop.pins)
     try:
         connection = await asyncssh.connect(
@@ -98,7 +98,8 @@ async def open_hop(
         )
     except asyncssh.HostKeyNotVerifiable as error:
         if check.presented and hop.pins.keys and hop.pins.authorities:
-            # As in OpenSSH, a stale pin does not outweigh a good certificate. Ask for that.
+            # As in OpenSSH, a valid certificate overrides a stale pin. Retry with certificates
+            # only.
             by_authority = attrs.evolve(hop, pins=attrs.evolve(hop.pins, keys=()))
             with contextlib.suppress(RefusedError):
                 return await open_hop(by_authority, name, via)
@@ -109,7 +110,7 @@ async def open_hop(
 
 
 def _host_key_algorithms(pins: Pins) -> list[str]:
-    """The pinned types first. The rest only lets a refusal say which key the host does have."""
+    """List the pinned key types first. The others let a refusal name the host's real key."""
     every = [name for names in SIGNATURES.values() for name in names]
     pinned = [name for key in pins.keys for name in SIGNATURES.get(key.kind, ())]
     certified = [f"{name}-cert-v01@openssh.com" for name in every if pins.authorities]
@@ -127,15 +128,15 @@ def _key_pairs(hop: Hop) -> list[asyncssh.SSHKeyPair]:
     return pairs
 
 
-def _imported(keys: tuple[PublicKey, ...]) -> list[asyncssh.SSHKey]:
+def _imported(keys: tuple[SshPublicKey, ...]) -> list[asyncssh.SSHKey]:
     return [asyncssh.import_public_key(key.line) for key in keys]
 
 
-def public_key(key: asyncssh.SSHKey) -> PublicKey:
-    return PublicKey(key.get_algorithm(), key.public_data)
+def public_key(key: asyncssh.SSHKey) -> SshPublicKey:
+    return SshPublicKey(key.get_algorithm(), key.public_data)
 
 
-def _refusal(pins: Pins, name: str, presented: PublicKey | None, reason: str) -> RefusedError:
+def _refusal(pins: Pins, name: str, presented: SshPublicKey | None, reason: str) -> RefusedError:
     if presented is None:
         problem = f"was not accepted: {reason}"
         if "revoked" in reason and len(pins.revoked) == 1:

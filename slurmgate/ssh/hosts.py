@@ -1,4 +1,4 @@
-"""From an alias to the chain of hosts that leads to it, as OpenSSH works it out."""
+"""Resolve an alias to the chain of hosts that leads to it, as OpenSSH does."""
 
 import os
 import pwd
@@ -9,7 +9,7 @@ import attrs
 
 from slurmgate.model.errors import InputError
 from slurmgate.model.text import printable
-from slurmgate.ssh.config import Config, Setting
+from slurmgate.ssh.config import Setting, SshConfig
 
 MAX_HOPS = 8
 
@@ -21,7 +21,7 @@ _DESTINATION = re.compile(r"(?:ssh://)?(?:(.*)@)?(?:\[(.*)\]|([^:]*))(?::(.*))?"
 
 
 @attrs.frozen
-class Host:
+class HostConfig:
     """What a config says about one hop. The files that it names are not read yet."""
 
     alias: str
@@ -44,13 +44,14 @@ class Host:
         }
 
 
-def resolve(config: Config, destination: str) -> tuple[Host, ...]:
-    """The hosts on the way to `[user@]alias[:port]` in connection order, itself last."""
-    chain: list[Host] = []
+def resolve(config: SshConfig, destination: str) -> tuple[HostConfig, ...]:
+    """Return the hosts on the way to `[user@]alias[:port]` in connection order, itself last."""
+    chain: list[HostConfig] = []
     pending, where = [destination], "The SSH host"
     while pending:
         host = _host(config, pending.pop(), where)
-        # The jumps of a list are reached through each other: only the first has a say of its own.
+        # In a list of jumps, each is reached through the one before it. So only the first one's own
+        # ProxyJump counts.
         jump = None if pending else config.first(host.alias, "ProxyJump")
         if jump and host in chain:
             raise InputError(
@@ -65,7 +66,7 @@ def resolve(config: Config, destination: str) -> tuple[Host, ...]:
     return tuple(reversed(chain))
 
 
-def _host(config: Config, destination: str, where: str) -> Host:
+def _host(config: SshConfig, destination: str, where: str) -> HostConfig:
     parts = _DESTINATION.fullmatch(destination[:1000])
     user, bracketed, plain, port = parts.groups() if parts else (None, None, destination, None)
     alias = checked_hostname(bracketed or plain or "", where)
@@ -82,7 +83,7 @@ def _host(config: Config, destination: str, where: str) -> Host:
     if key_alias and not re.fullmatch(r"[\w\[][\w.:@+\[\]-]{0,260}", key_alias):
         raise InputError(f"{at}: HostKeyAlias is not a host name. Use letters, digits and . - _")
     files = (config.first(alias, name) for name in ("UserKnownHostsFile", "GlobalKnownHostsFile"))
-    return Host(
+    return HostConfig(
         alias=alias,
         hostname=hostname,
         port=22 if port is None else checked_port(port, port_at),
@@ -116,7 +117,7 @@ def local_user(where: str) -> str:
     try:
         return pwd.getpwuid(os.getuid()).pw_name
     except KeyError:
-        raise InputError(f"{where}: this account has no name. Name the user outright.") from None
+        raise InputError(f"{where}: this account has no name. Set User in the config.") from None
 
 
 def checked_hostname(value: object, where: str) -> str:

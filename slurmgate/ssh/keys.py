@@ -1,4 +1,4 @@
-"""Public keys as blobs, and private keys as people paste them. No message shows a private key."""
+"""Parse SSH public keys, and private keys as people paste them. No message shows a private key."""
 
 import base64
 import hashlib
@@ -23,13 +23,13 @@ _USABLE = (ed25519.Ed25519PrivateKey, ec.EllipticCurvePrivateKey, rsa.RSAPrivate
 
 
 @attrs.frozen
-class PublicKey:
+class SshPublicKey:
     kind: str
     blob: bytes = attrs.field(repr=False)
 
     @classmethod
     def parse(cls, text: str) -> Self | None:
-        """The key of a `TYPE BASE64 [comment]` line, or None if that is damaged or no such line."""
+        """Parse a `TYPE BASE64 [comment]` line. Return None if it holds no usable key."""
         try:
             kind, encoded = text.split()[:2]
             if kind == "ssh-dss" or "-cert-" in kind:
@@ -52,7 +52,7 @@ class PublicKey:
 @attrs.frozen
 class ClientKey:
     private: str = attrs.field(repr=False)  # in the form that OpenSSH reads
-    public: PublicKey
+    public: SshPublicKey
     certificate: str | None = attrs.field(default=None, repr=False)
 
     @classmethod
@@ -86,7 +86,7 @@ class ClientKey:
             )
         except _UNREADABLE:
             raise _unusable(origin) from None
-        return cls(armoured, PublicKey(kind.decode(), base64.b64decode(encoded)))
+        return cls(armoured, SshPublicKey(kind.decode(), base64.b64decode(encoded)))
 
     def is_certified_by(self, certificate: str) -> bool:
         try:
@@ -119,7 +119,7 @@ def _unwrapped(text: str, origin: str) -> tuple[str, str]:
 
 def _encrypted(origin: str) -> InputError:
     return InputError(
-        f"{origin} is encrypted, and nobody is there to type its passphrase. "
+        f"{origin} is encrypted, and CI cannot type a passphrase. "
         "Make a key for CI with: ssh-keygen -t ed25519 -N ''"
     )
 

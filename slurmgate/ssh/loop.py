@@ -1,4 +1,4 @@
-"""asyncssh, loaded quietly, and the one private asyncio loop that it runs on."""
+"""Import asyncssh without its warnings, and run it on one private asyncio loop."""
 
 import asyncio
 import contextlib
@@ -56,7 +56,7 @@ def _loop() -> asyncio.AbstractEventLoop:
 
 @functools.cache
 def _loop_of(_pid: int) -> asyncio.AbstractEventLoop:
-    """One loop for each process, since a fork does not copy the thread."""
+    """Start the loop. It is cached by process id, because a fork does not copy the thread."""
     loop = asyncio.SelectorEventLoop()
     _name_the_user()
     # Failures reach the caller as exceptions; asyncio would print them a second time.
@@ -67,7 +67,7 @@ def _loop_of(_pid: int) -> asyncio.AbstractEventLoop:
 
 
 def _name_the_user() -> None:
-    """asyncssh insists on a local name, and under `docker run --user` the uid has none."""
+    """Set LOGNAME if the uid has no name, as under `docker run --user`. asyncssh needs one."""
     try:
         getpass.getuser()
     except (KeyError, OSError):

@@ -1,4 +1,4 @@
-"""The user's own `ssh`: how to call it, and what its failures mean."""
+"""Build the command line for the user's own `ssh`, and explain its failures."""
 
 import re
 
@@ -32,7 +32,8 @@ _FORCED = (
     "ServerAliveCountMax=3",
     # A quiet config would hide the reason for a failure.
     "LogLevel=INFO",
-    # Not every client knows what follows. A list of names would displace the user's own list.
+    # Older clients do not know the options below. Ignore all unknown options, because a list of
+    # names would replace the user's own list.
     "IgnoreUnknown=*",
     "SessionType=default",
     "StdinNull=no",
@@ -40,8 +41,8 @@ _FORCED = (
     "GSSAPIKeyExchange=no",  # it would skip the host key
 )
 
-# The first match decides. A failed jump is followed by "Connection closed", so what another try
-# cannot cure comes first.
+# The first match decides. A failed jump also prints "Connection closed", so the failures that a
+# retry cannot fix come first.
 _FAILURES: tuple[tuple[str, type[SlurmgateError], str], ...] = (
     (
         r"host key verification failed|host identification has changed|revoked host key"
@@ -87,7 +88,7 @@ _FAILURES: tuple[tuple[str, type[SlurmgateError], str], ...] = (
 
 
 def ssh_command(host: str, command: str) -> list[str]:
-    """The arguments that run `command`, which is shell text for the far side, on `host`."""
+    """Return the arguments that run the shell text `command` on `host`."""
     if not _HOST.fullmatch(host) or "@-" in host:
         raise InputError(
             f"'{printable(host, 80)}' is not an SSH host. Give an alias, a host name or user@host."
@@ -97,12 +98,12 @@ def ssh_command(host: str, command: str) -> list[str]:
 
 
 def explain_failure(host: str, stderr: str) -> SlurmgateError:
-    """The error for an `ssh` that ended early, in its own words."""
+    """Return the error for an `ssh` that ended early, quoting what it printed."""
     host, stderr = printable(host, 100), stderr[-8192:]
     lines = [line for raw in stderr.splitlines() if (line := raw.strip("@ \t"))]
     words = printable(" ".join(lines)[-1500:]).rstrip(".")
     if not words:
-        return ConnectionLostError(f"ssh to {host} ended without a word. Try 'ssh -v {host}'.")
+        return ConnectionLostError(f"ssh to {host} ended with no message. Try 'ssh -v {host}'.")
     for pattern, error, fix in _FAILURES:
         if re.search(pattern, stderr, re.IGNORECASE):
             return error(f"ssh to {host} failed: {words}. {fix.format(host=host)}")

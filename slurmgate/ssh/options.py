@@ -66,7 +66,7 @@ def is_known(keyword: str) -> bool:
 
 
 def checked_name(keyword: str, values: Sequence[str], where: str) -> str:
-    """The option's usual spelling, once it and its values are found acceptable."""
+    """Check an option and its values, and return the option's standard spelling."""
     name = _SPELLING.get(keyword.lower())
     if name is None:
         raise InputError(f"{where}: {_unknown(keyword)}")

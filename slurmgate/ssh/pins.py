@@ -1,4 +1,4 @@
-"""Which host keys a known_hosts text trusts for one host."""
+"""Find the host keys that a known_hosts text trusts for one host."""
 
 import base64
 import hmac
@@ -7,7 +7,7 @@ import attrs
 
 from slurmgate.model.errors import RefusedError
 from slurmgate.ssh import patterns
-from slurmgate.ssh.keys import PublicKey
+from slurmgate.ssh.keys import SshPublicKey
 
 MAX_KNOWN_HOSTS_BYTES = 4 * 1024 * 1024
 
@@ -16,35 +16,35 @@ _PLAIN, _AUTHORITY, _REVOKED = "", "@cert-authority", "@revoked"
 
 @attrs.frozen
 class Pins:
-    """The trust in one host. No revoked key is among `keys` or `authorities`."""
+    """The keys that are trusted for one host. No revoked key is among `keys` or `authorities`."""
 
-    keys: tuple[PublicKey, ...]
-    authorities: tuple[PublicKey, ...] = ()
-    revoked: tuple[PublicKey, ...] = ()
+    keys: tuple[SshPublicKey, ...]
+    authorities: tuple[SshPublicKey, ...] = ()
+    revoked: tuple[SshPublicKey, ...] = ()
 
 
 @attrs.frozen
-class Entry:
+class KnownHost:
     marker: str
-    key: PublicKey | None  # None where the line is cut short or damaged
+    key: SshPublicKey | None  # None where the line is cut short or damaged
 
 
-def entries_for(known_hosts: str, name: str) -> list[Entry]:
-    """The lines that apply to a name, as `ssh-keygen -F` finds them."""
+def entries_for(known_hosts: str, name: str) -> list[KnownHost]:
+    """Return the lines that apply to a name, as `ssh-keygen -F` finds them."""
     entries = []
     for line in known_hosts.split("\n"):
         words = line.split()
         marker = words.pop(0) if words and words[0].startswith("@") else _PLAIN
         if words and marker in (_PLAIN, _AUTHORITY, _REVOKED) and _names(words[0], name):
-            entries.append(Entry(marker, PublicKey.parse(" ".join(words[1:]))))
+            entries.append(KnownHost(marker, SshPublicKey.parse(" ".join(words[1:]))))
     return entries
 
 
 def find_pins(known_hosts: str, origin: str, hostname: str, port: int, alias: str | None) -> Pins:
-    """The pins of one hop, or a refusal if there is none to check against."""
+    """Return the pins of one hop. Raise RefusedError if it has none."""
     name = alias or (hostname if port == 22 else f"[{hostname}]:{port}")
     exact = entries_for(known_hosts, name)
-    # As in OpenSSH, the bare name serves a port that has no pin of its own.
+    # As in OpenSSH, a port with no pin of its own uses the pin of the bare host name.
     bare = [] if alias or port == 22 else entries_for(known_hosts, hostname)
     revoked = _keys(exact + bare, _REVOKED)
     keys = _keys(exact, _PLAIN) or _keys(bare, _PLAIN)
@@ -68,7 +68,7 @@ def find_pins(known_hosts: str, origin: str, hostname: str, port: int, alias: st
     )
 
 
-def _keys(entries: list[Entry], marker: str) -> tuple[PublicKey, ...]:
+def _keys(entries: list[KnownHost], marker: str) -> tuple[SshPublicKey, ...]:
     return tuple(dict.fromkeys(e.key for e in entries if e.marker == marker and e.key))
 
 

@@ -1,4 +1,4 @@
-"""The two forms of SLURM_SSH_CONFIG, and the one strict config that is written for either.
+"""Parse SLURM_SSH_CONFIG, as JSON or as Host blocks, and write one strict config from it.
 
 The written config is made from checked values alone. No line of the input is copied into it.
 """
@@ -48,7 +48,7 @@ class Block:
 
 
 def parse_blocks(text: str) -> dict[str, Block]:
-    """The blocks by alias, from JSON or from OpenSSH Host blocks."""
+    """Parse JSON or OpenSSH Host blocks, and return the blocks by alias."""
     return _from_json(text) if text.lstrip().startswith(("{", "[")) else _from_openssh(text)
 
 
@@ -160,7 +160,7 @@ def _from_openssh(text: str) -> dict[str, Block]:
     return blocks
 
 
-def _key_files(host: hosts.Host) -> tuple[str, ...]:
+def _key_files(host: hosts.HostConfig) -> tuple[str, ...]:
     if host.certificates:
         raise InputError(
             f"{host.certificates[0].where}: setup-ssh writes no CertificateFile. "

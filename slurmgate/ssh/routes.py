@@ -1,4 +1,4 @@
-"""A route: every hop with its own keys and pins, complete before anything connects."""
+"""Load a route: every hop with its own keys and pins, all checked before anything connects."""
 
 import os
 import socket
@@ -9,9 +9,9 @@ import attrs
 from slurmgate.model.errors import InputError, RefusedError
 from slurmgate.model.text import decode, printable, suggestion
 from slurmgate.ssh import hosts, patterns
-from slurmgate.ssh.config import MAX_CONFIG_BYTES, Config, Setting, parse_config
-from slurmgate.ssh.hosts import Host
-from slurmgate.ssh.keys import MAX_KEY_BYTES, ClientKey, PublicKey
+from slurmgate.ssh.config import MAX_CONFIG_BYTES, Setting, SshConfig, parse_config
+from slurmgate.ssh.hosts import HostConfig
+from slurmgate.ssh.keys import MAX_KEY_BYTES, ClientKey, SshPublicKey
 from slurmgate.ssh.pins import MAX_KNOWN_HOSTS_BYTES, Pins, find_pins
 
 
@@ -36,7 +36,7 @@ class Route:
 
 
 def load_route(config: Path, alias: str) -> Route:
-    """The route to `alias`. Only this file and the files that it names are read."""
+    """Load the route to `alias`. Only this file and the files that it names are read."""
     parsed = load_config(config)
     chain = hosts.resolve(parsed, alias)
     login = chain[-1]
@@ -48,7 +48,7 @@ def load_route(config: Path, alias: str) -> Route:
     return Route(tuple(load_hop(host, parsed.origin) for host in chain))
 
 
-def load_config(config: Path) -> Config:
+def load_config(config: Path) -> SshConfig:
     text = _read(config, MAX_CONFIG_BYTES)
     if text is None:
         raise InputError(
@@ -59,9 +59,9 @@ def load_config(config: Path) -> Config:
 
 
 def direct_route(*, hostname: str, port: int, user: str, private_key: str, host_key: str) -> Route:
-    """One hop from values in memory. `host_key` is a `TYPE BASE64` line."""
+    """Build a one-hop route from values in memory. `host_key` is a `TYPE BASE64` line."""
     where = "The machine's address"
-    pin = PublicKey.parse(host_key[:MAX_KEY_BYTES])
+    pin = SshPublicKey.parse(host_key[:MAX_KEY_BYTES])
     if pin is None:
         raise InputError("The machine's host key is not a public key. Give it as 'TYPE BASE64'.")
     hop = Hop(
@@ -74,13 +74,13 @@ def direct_route(*, hostname: str, port: int, user: str, private_key: str, host_
     return Route((hop,))
 
 
-def load_hop(host: Host, origin: str) -> Hop:
+def load_hop(host: HostConfig, origin: str) -> Hop:
     pins = _pins(host, origin)
     keys = _client_keys(host, origin)
     return Hop(host.hostname, host.port, host.user, keys, pins, host.host_key_alias)
 
 
-def _pins(host: Host, origin: str) -> Pins:
+def _pins(host: HostConfig, origin: str) -> Pins:
     paths = _paths(host, host.known_hosts)
     if not paths:
         raise RefusedError(
@@ -91,13 +91,13 @@ def _pins(host: Host, origin: str) -> Pins:
     return find_pins(read_known_hosts(host), files, host.hostname, host.port, host.host_key_alias)
 
 
-def read_known_hosts(host: Host) -> str:
+def read_known_hosts(host: HostConfig) -> str:
     paths = _paths(host, host.known_hosts)
     # A stray byte in a comment must not hide the pins around it.
     return "\n".join(_read(path, MAX_KNOWN_HOSTS_BYTES, lenient=True) or "" for path in paths)
 
 
-def _client_keys(host: Host, origin: str) -> tuple[ClientKey, ...]:
+def _client_keys(host: HostConfig, origin: str) -> tuple[ClientKey, ...]:
     paths = _paths(host, host.identities)
     if not paths:
         raise InputError(
@@ -124,11 +124,11 @@ def _client_keys(host: Host, origin: str) -> tuple[ClientKey, ...]:
     return tuple(dict.fromkeys(keys))
 
 
-def _paths(host: Host, settings: tuple[Setting, ...]) -> list[Path]:
+def _paths(host: HostConfig, settings: tuple[Setting, ...]) -> list[Path]:
     return [_path(host, value, setting.where) for setting in settings for value in setting.values]
 
 
-def _path(host: Host, value: str, where: str) -> Path:
+def _path(host: HostConfig, value: str, where: str) -> Path:
     if "${" in value:
         raise InputError(f"{where}: environment variables are not expanded. Write the path out.")
     tokens = host.tokens | {

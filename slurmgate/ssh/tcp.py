@@ -1,4 +1,4 @@
-"""The TCP connection under the first hop. Runs on the private loop."""
+"""Open the TCP connection to the first hop. This runs on the private asyncio loop."""
 
 import asyncio
 import contextlib
@@ -33,7 +33,7 @@ class _PromptAcks(asyncio.Protocol):
 
 
 async def connect(factory: Callable[[], Any], host: str, port: int) -> tuple[Any, Any]:
-    """As asyncio's `create_connection`, whose happy eyeballs leak a socket when cancelled."""
+    """Connect like asyncio's `create_connection`, which can leak a socket when it is cancelled."""
     sock = await _first_to_answer(host, port)
     loop = asyncio.get_running_loop()
     transport, acks = await loop.create_connection(lambda: _PromptAcks(factory(), sock), sock=sock)

@@ -111,7 +111,7 @@ def to_machine(machine: Machine) -> Transport:
 
 
 def pinned_ssh(name: str, route: "Route") -> Transport:
-    from slurmgate.ssh.connection import open_stream
+    from slurmgate.ssh.stream import open_stream
 
     return Transport(name, lambda: open_stream(route, bundle.COMMAND))
 

@@ -5,9 +5,8 @@ import trio
 
 from slurmgate import InputError, RefusedError
 from slurmgate.ssh import handshake
+from slurmgate.ssh.keyscan import find_targets, scan
 from slurmgate.ssh.routes import load_route
-from slurmgate.ssh.stops import find_stops
-from slurmgate.ssh.survey import survey
 from tests.support.ssh_keys import make_key, ssh_keygen
 
 
@@ -25,7 +24,7 @@ def logins(monkeypatch):
 
 
 def look(host, variables, seen):
-    trio.run(survey, find_stops(host, None, variables), seen.append)
+    trio.run(scan, find_targets(host, None, variables), seen.append)
     return seen
 
 
@@ -41,14 +40,14 @@ def test_a_route_is_pinned_hop_by_hop(lab, logins):
 
     jump, login = look(lab.ssh_host, variables | {"SLURM_KNOWN_HOSTS": lines(first)}, [])
     assert logins == [lab.jump_port]
-    assert jump.standing(jump.keys[0]) == "pinned"
-    assert login.standing(login.keys[0]) == "not pinned"
+    assert jump.status(jump.keys[0]) == "pinned"
+    assert login.status(login.keys[0]) == "not pinned"
     assert load_route(lab.ssh_config, lab.ssh_host).hops[1].pins.keys[0] in login.keys
 
 
 def test_a_jump_with_another_or_a_revoked_key_is_not_logged_in_to(lab, logins, tmp_path):
     [jump] = look(f"127.0.0.1:{lab.jump_port}", {}, [])
-    name = find_stops(lab.ssh_host, None, lab.ci_secrets)[0].name
+    name = find_targets(lab.ssh_host, None, lab.ci_secrets)[0].name
     revoked = "".join(f"@revoked {name} {key.line}\n" for key in jump.keys)
     for known_hosts in (f"{name} {make_key(tmp_path / 'other').public}", revoked):
         with pytest.raises(RefusedError, match="revoked or are not the pinned"):
@@ -67,4 +66,4 @@ def test_openssh_reads_the_lines_and_agrees_on_the_fingerprints(site, tmp_path):
 @pytest.mark.parametrize("host", ["", "a b", "-oX", "host:0", "host:ssh"])
 def test_a_bad_host_is_refused_before_any_connection(host):
     with pytest.raises(InputError):
-        find_stops(host, None, {})
+        find_targets(host, None, {})

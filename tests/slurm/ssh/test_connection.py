@@ -14,10 +14,10 @@ import trio
 import trio.testing
 
 from slurmgate.model.errors import ConnectionLostError, InfrastructureError, RefusedError
-from slurmgate.ssh.connection import open_stream
-from slurmgate.ssh.keys import ClientKey, PublicKey
+from slurmgate.ssh.keys import ClientKey, SshPublicKey
 from slurmgate.ssh.pins import Pins
 from slurmgate.ssh.routes import Route, direct_route, load_route
+from slurmgate.ssh.stream import open_stream
 from tests.support.ssh_keys import make_key, ssh_keygen
 
 MIB = 1024 * 1024
@@ -206,7 +206,7 @@ def test_several_threads_share_the_loop(route):
 @EITHER_HOP
 @pytest.mark.parametrize("kind", ["ed25519", "ecdsa"])
 async def test_a_wrong_pin_shows_the_presented_key(route, tmp_path, index, role, kind):
-    wrong = Pins((PublicKey.parse(make_key(tmp_path / "key", kind).public),))
+    wrong = Pins((SshPublicKey.parse(make_key(tmp_path / "key", kind).public),))
     error = await failure(changed(route, index, pins=wrong))
     assert type(error) is RefusedError
     assert f"{role} host {route.hops[index].address}" in str(error)
@@ -284,7 +284,7 @@ async def test_the_next_address_of_a_name_is_tried(lab, route, monkeypatch):
 def test_nothing_is_printed_or_leaked_wherever_an_opening_is_cancelled(lab):
     program = """
         import gc, os, pathlib, sys, time, trio
-        from slurmgate.ssh.connection import open_stream
+        from slurmgate.ssh.stream import open_stream
         from slurmgate.ssh.routes import load_route
 
         async def main(seconds):

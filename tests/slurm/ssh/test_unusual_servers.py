@@ -13,8 +13,8 @@ import trio
 
 from slurmgate.lab import Lab
 from slurmgate.model.errors import ConnectionLostError, RefusedError
-from slurmgate.ssh.connection import open_stream
 from slurmgate.ssh.routes import load_route
+from slurmgate.ssh.stream import open_stream
 from tests.support.ssh_keys import make_key
 
 

@@ -1,29 +1,108 @@
-"""The asyncio end of a stream: the hops, one exec channel, and two local sockets to pump.
+"""Run a command at the end of a pinned route, as a trio byte stream.
 
-Bytes cross between the threads through socket pairs, one for each direction. The kernel then
-provides the back-pressure and the wake-ups, and a cancelled read cannot lose data.
+asyncssh runs on its own asyncio thread. Bytes cross between the threads through two socket pairs,
+one for each direction. So the kernel provides the back-pressure and the wake-ups, and a cancelled
+read cannot lose data.
 """
 
 import asyncio
 import socket
 
+import trio
+
 from slurmgate.model.errors import SlurmgateError
-from slurmgate.ssh import failures, handshake
+from slurmgate.model.text import printable
+from slurmgate.ssh import failures, handshake, loop
 from slurmgate.ssh.loop import asyncssh
 from slurmgate.ssh.routes import Route
 
+_CHUNK_BYTES = 256 * 1024
 STDERR_TAIL_BYTES = 2048
 
 _BUFFER_BYTES = 512 * 1024
 
 
-class Link(asyncssh.SSHClientSession[bytes]):
-    """Other threads may read the public attributes. Methods run on the private loop only."""
+class SshStream(trio.abc.HalfCloseableStream):
+    """The command's standard input and output."""
+
+    def __init__(self, session: "_Session", upload: socket.socket, download: socket.socket) -> None:
+        self._session = session
+        self._upload = trio.SocketStream(trio.socket.from_stdlib_socket(upload))
+        self._download = trio.SocketStream(trio.socket.from_stdlib_socket(download))
+
+    @property
+    def host_keys(self) -> tuple[tuple[str, str], ...]:
+        """("host:port", "SHA256:...") for each hop, as it was presented."""
+        return self._session.host_keys
+
+    def stderr_tail(self) -> str:
+        """The last 2 KB of the command's standard error. It is untrusted text."""
+        return self._session.stderr.decode(errors="replace")
+
+    async def send_all(self, data: bytes | bytearray | memoryview) -> None:
+        try:
+            await self._upload.send_all(data)
+        except trio.BrokenResourceError:
+            raise self._broken() from None
+
+    async def wait_send_all_might_not_block(self) -> None:
+        await self._upload.wait_send_all_might_not_block()
+
+    async def send_eof(self) -> None:
+        await self._upload.send_eof()
+
+    async def receive_some(self, max_bytes: int | None = None) -> bytes:
+        data = await self._download.receive_some(_CHUNK_BYTES if max_bytes is None else max_bytes)
+        if not data and not self._session.ended:
+            raise self._broken()
+        return data
+
+    async def aclose(self) -> None:
+        """Drop every hop now. Input that the far side has not yet received is lost."""
+        self._close()
+        await trio.lowlevel.checkpoint()
+
+    def _close(self) -> None:
+        loop.call_soon(self._session.abort)
+        self._upload.socket.close()
+        self._download.socket.close()
+
+    def _broken(self) -> trio.BrokenResourceError:
+        reason = (
+            "the command ended" if self._session.ended else printable(self._session.failure, 300)
+        )
+        return trio.BrokenResourceError(f"SSH to {self.host_keys[-1][0]}: {reason}")
+
+
+async def open_stream(route: Route, command: str, *, timeout: float = 20) -> SshStream:
+    """Connect to each hop, check its host key, and run `command` on the last, within `timeout`.
+
+    Raises RefusedError for a host key, ConnectionLostError where another try may help, and
+    InfrastructureError where it will not.
+    """
+    await trio.lowlevel.checkpoint()
+    upload, upload_end = socket.socketpair()
+    download, download_end = socket.socketpair()
+    session = _Session(upload_end, download_end)
+    stream = SshStream(session, upload, download)
+    try:
+        await loop.run(session.open(route, command, timeout))
+    except BaseException:
+        stream._close()
+        raise
+    return stream
+
+
+class _Session(asyncssh.SSHClientSession[bytes]):
+    """The asyncio side of a stream: the hops, one exec channel and two local sockets.
+
+    Other threads may read the public attributes. Methods run on the private loop only.
+    """
 
     def __init__(self, upload: socket.socket, download: socket.socket) -> None:
         self.host_keys: tuple[tuple[str, str], ...] = ()
         self.stderr = b""
-        self.ended = False  # the far side said that there is no more output
+        self.ended = False  # True once the far side has said that there is no more output
         self.failure = "the connection was closed"
         self._connections: list[asyncssh.SSHClientConnection] = []
         self._channel: asyncssh.SSHClientChannel[bytes] | None = None
@@ -83,7 +162,7 @@ class Link(asyncssh.SSHClientSession[bytes]):
     # Called by the local sockets.
 
     def send(self, data: bytes | None) -> None:
-        """Pass on some input, or with None its end."""
+        """Send input to the command. None means the end of input."""
         try:
             if self._channel is None:
                 raise BrokenPipeError
@@ -128,7 +207,7 @@ class Link(asyncssh.SSHClientSession[bytes]):
     def connection_lost(self, exc: Exception | None) -> None:
         if exc is not None:
             self.failure = str(exc) or type(exc).__name__
-        # One turn later it shows whether the channel closed alone or with its connection.
+        # Wait one turn of the loop, to tell a closed channel from a lost connection.
         asyncio.get_running_loop().call_soon(self._channel_closed)
 
     def _channel_closed(self) -> None:
@@ -140,9 +219,9 @@ class Link(asyncssh.SSHClientSession[bytes]):
 
 
 class _LocalSocket(asyncio.Protocol):
-    def __init__(self, link: Link, sock: socket.socket) -> None:
+    def __init__(self, session: _Session, sock: socket.socket) -> None:
         self.transport: asyncio.Transport | None = None
-        self._link = link
+        self._session = session
         self._unattached: socket.socket | None = sock
         self._aborted = False
 
@@ -172,10 +251,10 @@ class _LocalSocket(asyncio.Protocol):
 
 class _Upload(_LocalSocket):
     def data_received(self, data: bytes) -> None:
-        self._link.send(data)
+        self._session.send(data)
 
     def eof_received(self) -> None:
-        self._link.send(None)
+        self._session.send(None)
 
 
 class _Download(_LocalSocket):
@@ -185,11 +264,12 @@ class _Download(_LocalSocket):
             self.transport.close()
 
     def pause_writing(self) -> None:
-        self._link.hold_output(True)
+        self._session.hold_output(True)
 
     def resume_writing(self) -> None:
-        # Not at once: asyncio is in the middle of a write, and more output may close the socket.
-        asyncio.get_running_loop().call_soon(self._link.hold_output, False)
+        # Resume on the next turn: asyncio is in the middle of a write, and more output may close
+        # the socket.
+        asyncio.get_running_loop().call_soon(self._session.hold_output, False)
 
     def eof_received(self) -> None:
-        self._link.abort()  # the stream was dropped without being closed
+        self._session.abort()  # the stream was dropped without being closed
