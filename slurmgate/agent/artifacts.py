@@ -4,7 +4,7 @@ import itertools
 import re
 import stat
 import struct
-from typing import Any, Dict, Iterator, List, Tuple
+from typing import Any, Dict, Iterator, List, Sequence, Tuple
 
 from . import files, globs, layout
 
@@ -16,7 +16,7 @@ _KINDS = {stat.S_IFREG: "file", stat.S_IFDIR: "folder", stat.S_IFLNK: "symlink"}
 Found = Tuple[str, str, int]  # path in the tree, kind, size
 
 
-def walk(top: str, patterns: List[str], skip: int = 0) -> Iterator[Found]:
+def walk(top: str, patterns: Sequence[str], skip: int = 0) -> Iterator[Found]:
     """Everything but folders that matches a pattern, in a fixed order, after the first `skip`."""
     for path, kind in itertools.islice(_matches(top, patterns), skip, None):
         try:
@@ -27,7 +27,7 @@ def walk(top: str, patterns: List[str], skip: int = 0) -> Iterator[Found]:
             yield path, kind, size
 
 
-def _matches(top: str, patterns: List[str]) -> Iterator[Tuple[str, str]]:
+def _matches(top: str, patterns: Sequence[str]) -> Iterator[Tuple[str, str]]:
     pending = (
         [("", list(map(globs.begin, patterns)))] if patterns and _kind(top) != "symlink" else []
     )
@@ -60,7 +60,7 @@ def _kind(path: str) -> str:
         return "unreadable"
 
 
-def find_files(top: str, patterns: List[str], skip: int) -> Dict[str, Any]:
+def find_files(top: str, patterns: Sequence[str], skip: int) -> Dict[str, Any]:
     """One page of `walk`."""
     page: List[Found] = []
     room = _PAGE
@@ -85,7 +85,7 @@ def read_ranges(ranges: List[Tuple[str, int, int]]) -> bytes:
 
 def log_size(folder: str, shard: int, segment_size: int) -> int:
     """How much a shard has printed in all, dropped segments included."""
-    segment = re.compile(r"log-{}\.([0-9]{{1,12}})".format(shard))
+    segment = re.compile(r"{}{}\.([0-9]{{1,12}})".format(layout.LOG, shard))
     matches = map(segment.fullmatch, files.names(folder))
     numbers = [int(match.group(1)) for match in matches if match]
     if not numbers:

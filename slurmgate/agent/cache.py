@@ -12,7 +12,7 @@ import struct
 import time
 from typing import Dict, Iterable, List, Tuple
 
-from . import files
+from . import files, layout
 
 KEPT = re.compile(r"[0-9a-f]{64}\.manifest$|[0-9a-f]{32}\.segment$")
 UPLOAD = re.compile(r"\.upload-[0-9a-f]{32}$")
@@ -25,7 +25,7 @@ Location = Tuple[str, int]  # a segment's path, and an offset in it
 
 
 def folder(root: str) -> str:
-    return root + "/sources"
+    return root + "/" + layout.SOURCES
 
 
 def index_trailer(objects: Iterable[Tuple[str, int]]) -> bytes:

@@ -13,8 +13,7 @@ from typing import List
 
 from . import files, layout
 
-_DRAFT = re.compile(r"\.staging-(?:(\d+)-)?")  # earlier releases gave it no number
-_DISCARDED = ".old-"
+_DRAFT = re.compile(re.escape(layout.DRAFT) + r"(?:(\d+)-)?")  # unnumbered in earlier releases
 
 
 def begin(run_folder: str, owner: str) -> str:
@@ -24,8 +23,8 @@ def begin(run_folder: str, owner: str) -> str:
         if owner and _DRAFT.match(name) and owner in name.split("-"):
             discard(run_folder + "/" + name)
     sweep(run_folder)
-    draft = "{}/.staging-{}-{}-".format(run_folder, _latest(names) + 1, owner)
-    draft = files.unique(draft)
+    draft = layout.numbered(run_folder, layout.DRAFT, _latest(names) + 1)
+    draft = files.unique("{}-{}-".format(draft, owner))
     os.mkdir(files.native(draft), 0o700)
     return draft
 
@@ -55,7 +54,7 @@ def sweep(run_folder: str) -> None:
 
 def discard(path: str) -> None:
     """Rename first, so that whoever still uses it finds all of it or nothing."""
-    doomed = os.path.dirname(path) + "/" + files.unique(_DISCARDED)
+    doomed = os.path.dirname(path) + "/" + files.unique(layout.OLD)
     try:
         _rename(path, doomed)
     except OSError as error:
@@ -67,7 +66,7 @@ def discard(path: str) -> None:
 
 def finish_discarding(folder: str) -> None:
     for name in files.names(folder):
-        if name.startswith(_DISCARDED):
+        if name.startswith(layout.OLD):
             files.remove(folder + "/" + name)
 
 

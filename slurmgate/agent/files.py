@@ -12,6 +12,8 @@ import stat
 import time
 from typing import Callable, Dict, Iterator, List, Optional, Tuple, TypeVar
 
+from . import layout
+
 T = TypeVar("T")
 
 _FOLDER = os.O_RDONLY | os.O_DIRECTORY
@@ -212,7 +214,7 @@ def create(path: str, data: bytes) -> None:
 
 def store(path: str, data: bytes) -> None:
     """Replace a private file in one step."""
-    temporary = os.path.join(os.path.dirname(path), unique(".new-"))
+    temporary = os.path.join(os.path.dirname(path), unique(layout.NEW))
     try:
         create(temporary, data)
         os.rename(native(temporary), native(path))

@@ -21,32 +21,32 @@ def may_match_below(pattern: str, folder: str) -> bool:
     return bool(_progress(pattern, folder).positions)
 
 
-class Progress(NamedTuple):
+class PartialMatch(NamedTuple):
     """How far into a pattern a path has got. All ways are tried at once: no backtracking."""
 
     parts: List[str]
     positions: Set[int]  # none if nothing at or below the path can match
 
-    def after(self, name: str) -> "Progress":
+    def after(self, name: str) -> "PartialMatch":
         following = set()
         for at in self.positions:
             if at == len(self.parts) or self.parts[at] == "**":
                 following.add(at)
             elif _name_matches(self.parts[at], name):
                 following.add(at + 1)
-        return Progress(self.parts, _skip_stars(self.parts, following))
+        return PartialMatch(self.parts, _skip_stars(self.parts, following))
 
     def is_match(self) -> bool:
         return len(self.parts) in self.positions
 
 
-def begin(pattern: str) -> Progress:
+def begin(pattern: str) -> PartialMatch:
     parts = [part for part in pattern.split("/") if part not in ("", ".")]
-    return Progress(parts, _skip_stars(parts, {0}))
+    return PartialMatch(parts, _skip_stars(parts, {0}))
 
 
-def _progress(pattern: str, path: str) -> Progress:
-    return functools.reduce(Progress.after, path.split("/"), begin(pattern))
+def _progress(pattern: str, path: str) -> PartialMatch:
+    return functools.reduce(PartialMatch.after, path.split("/"), begin(pattern))
 
 
 def _name_matches(part: str, name: str) -> bool:

@@ -12,14 +12,18 @@ from typing import Any, Dict, List, Optional
 
 from . import cache, files, layout, runs, watching
 
-_LEFTOVER = r"\.(new|old|build)-[0-9a-f]{16}$"
+_LEFTOVER = re.compile(
+    "({})[0-9a-f]{{16}}$".format(
+        "|".join(map(re.escape, (layout.NEW, layout.OLD, layout.NEW_IMAGE)))
+    )
+)
 # Only names of these forms were made by slurmgate.
 _STORED = (
-    ("source", "sources", cache.KEPT),
-    ("leftover", "sources", cache.UPLOAD),
-    ("image", "images", re.compile(r"[0-9a-f]{64}$")),
-    ("leftover", "images", re.compile(_LEFTOVER)),
-    ("leftover", "runs", re.compile(_LEFTOVER)),
+    ("source", layout.SOURCES, cache.KEPT),
+    ("leftover", layout.SOURCES, cache.UPLOAD),
+    ("image", layout.IMAGES, re.compile(r"[0-9a-f]{64}$")),
+    ("leftover", layout.IMAGES, _LEFTOVER),
+    ("leftover", layout.RUNS, _LEFTOVER),
 )
 _PAGE = 5000
 _PAGE_BYTES = 1 << 20
@@ -27,8 +31,8 @@ _PAGE_BYTES = 1 << 20
 
 def inspect_root(root: str) -> Dict[str, Any]:
     """Write to the root for real, since permissions say nothing of quotas or read-only mounts."""
-    runs = files.private_folder(files.native(root + "/runs"))
-    probe = root + "/runs/" + files.unique(".new-")
+    runs = files.private_folder(files.native(root + "/" + layout.RUNS))
+    probe = layout.run(root, files.unique(layout.NEW))
     try:
         os.mkdir(files.native(probe))
         files.create(probe + "/file", b"x" * 4096)
@@ -64,7 +68,7 @@ def list_runs(root: str, after: str) -> List[Dict[str, Any]]:
     """A page of runs in the order of their keys, each with the state of its last attempt."""
     page: List[Dict[str, Any]] = []
     room = _PAGE_BYTES
-    for key in _names(root + "/runs"):
+    for key in _names(root + "/" + layout.RUNS):
         entry = _describe_run(root, key) if key > after and not key.startswith(".") else None
         if entry:
             size = len(json.dumps(entry))
@@ -81,7 +85,10 @@ def _describe_run(root: str, key: str) -> Optional[Dict[str, Any]]:
     """None if it is no run, or another gc has just removed it."""
     folder = layout.run(root, key)
     try:
-        times = [files.fresh_status(folder + name).st_mtime for name in ("/lease", "/clock")]
+        times = [
+            files.fresh_status(folder + "/" + name).st_mtime
+            for name in (layout.LEASE, layout.CLOCK)
+        ]
     except OSError:
         return None
     entry: Dict[str, Any] = {"key": key, "idle": time.time() - max(times)}
@@ -99,7 +106,7 @@ def remove_run(root: str, key: str, nonce: str) -> bool:
     It is renamed first, so that nobody ever sees a run with half of its marks. Returns False if
     another gc was first.
     """
-    doomed = layout.run(root, files.unique(".old-"))
+    doomed = layout.run(root, files.unique(layout.OLD))
     try:
         run = runs.read_run(root, key)
         if run is None or json.loads(run["record"])["nonce"] != nonce:

@@ -7,7 +7,6 @@ known without a process id, and the kernel gives the answer even after a crash.
 import contextlib
 import errno
 import fcntl
-import json
 import os
 import signal
 import subprocess
@@ -15,7 +14,7 @@ import sys
 import time
 from typing import Dict, Iterator, List, Optional, Sequence
 
-from . import files, layout, locks
+from . import files, jobspec, layout, locks
 from .job import processes
 
 _EXIT_WAIT = 5.0
@@ -56,20 +55,21 @@ def list_jobs(root: str) -> List[Dict[str, object]]:
     """The jobs that have a process. An orphaned one has lost its keeper and its supervisor."""
     jobs: List[Dict[str, object]] = []
     for folder in _attempt_folders(root):
-        with contextlib.suppress(OSError, ValueError, KeyError, TypeError):
+        with contextlib.suppress(OSError, ValueError):
             kept = _is_kept(folder)
             if kept or (
-                _status(folder) is None and processes.find(_markers(folder, _nonce(folder)))
+                _status(folder) is None
+                and processes.find(_markers(folder, jobspec.read(folder).nonce))
             ):
                 jobs.append({"key": folder.split("/")[-2], "orphaned": not kept})
     return jobs
 
 
 def _attempt_folders(root: str) -> Iterator[str]:
-    for key in _names(root + "/runs"):
+    for key in _names(root + "/" + layout.RUNS):
         run = layout.run(root, key)
         if not key.startswith("."):
-            yield from (run + "/" + name for name in _names(run) if name.startswith("attempt-"))
+            yield from (run + "/" + name for name in _names(run) if name.startswith(layout.ATTEMPT))
 
 
 def _names(folder: str) -> List[str]:
@@ -95,8 +95,9 @@ def _start_keeper(
 ) -> None:
     environment = dict(os.environ, **variables)
     environment[processes.MARKER] = processes.marker(nonce, layout.attempt_number(folder), "keeper")
-    argv = [folder + "/agent.py", "--keep", folder, nonce, job]
-    with open(files.native(folder + "/keeper.out"), "ab") as output:
+    argv = [folder + "/" + layout.AGENT, "--keep", folder, nonce, job]
+    output_path = folder + "/" + layout.KEEPER_OUTPUT
+    with open(files.native(output_path), "ab") as output:
         subprocess.call(
             [sys.executable, "-I", "-S", *map(files.native, argv)],
             env=environment,
@@ -107,15 +108,15 @@ def _start_keeper(
             start_new_session=True,
         )
     if not _was_spawned(folder):
-        raise OSError(errno.ECHILD, "The job could not start; see there", folder + "/keeper.out")
+        raise OSError(errno.ECHILD, "The job could not start; see there", output_path)
 
 
 def _was_spawned(folder: str) -> bool:
-    return files.exists(folder + "/alive")
+    return files.exists(folder + "/" + layout.ALIVE)
 
 
 def _is_kept(folder: str) -> bool:
-    with files.regular_file(folder + "/alive") as alive:
+    with files.regular_file(folder + "/" + layout.ALIVE) as alive:
         try:
             fcntl.flock(alive, fcntl.LOCK_SH | fcntl.LOCK_NB)
         except BlockingIOError:
@@ -124,11 +125,7 @@ def _is_kept(folder: str) -> bool:
 
 
 def _status(folder: str) -> Optional[str]:
-    return files.read_mark(folder + "/note-status")
-
-
-def _nonce(folder: str) -> str:
-    return str(json.loads(files.read(folder + "/job.json", 4 << 20).decode())["nonce"])
+    return files.read_mark(layout.note(folder, layout.STATUS_NOTE))
 
 
 def _markers(folder: str, nonce: str) -> List[str]:

@@ -1,48 +1,76 @@
-"""The names under a remote root, used by both ends. Together they are run folder format 1.
+"""Every name under a remote root, for both the controller and the agent (run folder format 1).
 
-    sources/              the content-addressed source cache
-    images/SHA256         built images
-    cache/                the workloads' own, as SLURMGATE_JOB_CACHE
-    runs/KEY/
-        run.json          the plan, its digest and a nonce
-        stop              mark: nothing of this run may start or go on, and why
-        collected         mark: a controller has stored the evidence of its end
-        lease, clock      touched by the controller and by the job; only their times count
-        .staging-*        an attempt that is being prepared (see drafts.py)
-        .old-*            what is being removed; also inside an attempt
-        attempt-N/        appears whole, and only with a verified tree
-            job.json, agent.py, secrets    what the job reads
-            manifest      its own SHA-256, then what the tree must hold when the job starts
-            claim         mark: the one job that may run, or "closed:" and why none will
-            stop          mark: as above, for this attempt
-            started-K     mark: shard K has begun, which it can do only once
-            note-*        marks of the back end's own, such as each call of sbatch
-            note-masked-K mark: no secret is left in shard K's reports, so they may be read
-            builder, image    marks: the shard that builds the image, and what came of it
-            building      touched by that shard for as long as it builds
-            log-K.I       segment I of shard K's masked log
-            exit-K        how shard K ended
-            alive, keeper.out    with no scheduler: locked while the job lives; its keeper's words
-            ended.json    the scheduler's last word, kept for when it has forgotten
-            work, work-K  the staged tree, and each shard's copy if there are several
-
-A mark is a symbolic link whose target is a value: it is made atomically, once, and needs no block.
+These names are stored, so none may change. A *mark* is a symbolic link whose target is a value:
+it is created atomically, can be set only once, and needs no disk block. A *note* is a mark whose
+name starts with NOTE. The back ends add notes of their own, such as one for each call of sbatch.
 """
 
 import re
 from typing import Iterable, List
 
 FORMAT = 1
+
+# In the root.
+SOURCES = "sources"  # the source cache (see cache.py)
+IMAGES = "images"  # built images, each named by its SHA-256
+CACHE = "cache"  # for the workloads' own use, as SLURMGATE_JOB_CACHE
+RUNS = "runs"  # one folder for each run key
+
+# In a run's folder.
+RECORD = "run.json"  # the plan, its digest and a nonce
+STOP = "stop"  # mark: why nothing may start or continue; an attempt has one too
+COLLECTED = "collected"  # mark: a controller has stored the evidence of the run's end
+LEASE = "lease"  # touched by the controller; only its time counts
+CLOCK = "clock"  # touched by the job, to read the file server's time
+ATTEMPT = "attempt-"  # + number; appears complete, and only with a verified tree
+
+# In an attempt's folder: what the job reads.
+SPEC = "job.json"  # the job's instructions (see jobspec.py)
+AGENT = "agent.py"
+SECRETS = "secrets"  # deleted once every shard has read it
+SCRIPT = "script"  # the workload, if it is a script
+BUILD_SCRIPT = "build"  # builds the image
+MANIFEST = "manifest"  # its own SHA-256, then what the tree must hold when the job starts
+WORK = "work"  # the staged tree; if there are several shards, each copies it to work-K
+
+# In an attempt's folder: what is written from then on.
+CLAIM = "claim"  # mark: the one job that may run, or CLOSED and why none will
 CLOSED = "closed:"
-VERDICT_NOTE = "verdict"
+STARTED = "started-"  # + shard; mark: the shard has started, which it can do only once
+HAS_SECRETS = "has-secrets-"  # + shard; mark: the shard has read the secrets
+SCRATCH = "scratch-"  # + shard; the /tmp of its container
+LOG = "log-"  # + shard.segment; the masked log
+EXIT = "exit-"  # + shard; how the shard ended
+BUILDER = "builder"  # mark: the shard that builds the image
+BUILDING = "building"  # touched by that shard while it builds
+IMAGE = "image"  # mark: the built image's digest, or why there is none
+ALIVE = "alive"  # with no scheduler: locked while the job lives
+KEEPER_OUTPUT = "keeper.out"  # with no scheduler: what the keeper printed
+ENDED_JOBS = "ended.json"  # the scheduler's last report, kept because the scheduler forgets
+NOTE = "note-"  # + one of the names below, `masked`, or a back end's own
+
+STAGED_NOTE = "staged"  # when the attempt was published
+SPAWNED_NOTE = "spawned"  # with no scheduler: the keeper has started
+STATUS_NOTE = "status"  # with no scheduler: the supervisor's exit status
+VERDICT_NOTE = "verdict"  # the outcome and its reason, for `list`
+
+# Prefixes of temporary names.
+DRAFT = ".staging-"  # an attempt that is being prepared (see drafts.py)
+NEW = ".new-"  # about to be renamed into place
+OLD = ".old-"  # being removed
+NEW_IMAGE = ".build-"  # the folder in which an image is being built
 
 
 def run(root: str, key: str) -> str:
-    return "{}/runs/{}".format(root, key)
+    return "/".join((root, RUNS, key))
+
+
+def image(root: str, digest: str) -> str:
+    return "/".join((root, IMAGES, digest))
 
 
 def attempt(run_folder: str, number: int) -> str:
-    return "{}/attempt-{}".format(run_folder, number)
+    return numbered(run_folder, ATTEMPT, number)
 
 
 def attempt_number(attempt_folder: str) -> int:
@@ -50,24 +78,33 @@ def attempt_number(attempt_folder: str) -> int:
 
 
 def attempt_numbers(names: Iterable[str]) -> List[int]:
-    """The attempts among the names in a run's folder."""
-    matches = (re.fullmatch(r"attempt-(\d{1,2})", name) for name in names)
+    """Return the numbers of the attempts among the names in a run's folder."""
+    matches = (re.fullmatch(ATTEMPT + r"(\d{1,2})", name) for name in names)
     return sorted(int(match.group(1)) for match in matches if match)
 
 
+def numbered(folder: str, prefix: str, number: int) -> str:
+    return "{}/{}{}".format(folder, prefix, number)
+
+
 def work(attempt_folder: str, shard: int, shards: int) -> str:
-    return attempt_folder + ("/work" if shards == 1 else "/work-{}".format(shard))
+    """Return the root of the tree in which a shard runs."""
+    staged = attempt_folder + "/" + WORK
+    return staged if shards == 1 else "{}-{}".format(staged, shard)
 
 
 def scratch(attempt_folder: str, shard: int) -> str:
-    """The /tmp of a shard's container."""
-    return "{}/scratch-{}".format(attempt_folder, shard)
-
-
-def masked(shard: int) -> str:
-    """The name of the note that releases a shard's reports."""
-    return "masked-{}".format(shard)
+    return numbered(attempt_folder, SCRATCH, shard)
 
 
 def log(attempt_folder: str, shard: int, segment: int) -> str:
-    return "{}/log-{}.{}".format(attempt_folder, shard, segment)
+    return "{}.{}".format(numbered(attempt_folder, LOG, shard), segment)
+
+
+def note(attempt_folder: str, name: str) -> str:
+    return attempt_folder + "/" + NOTE + name
+
+
+def masked(shard: int) -> str:
+    """Name the note which says that a shard's reports hold no secret, so they may be read."""
+    return "masked-{}".format(shard)

@@ -7,7 +7,7 @@ from typing import Dict, Iterable, List, NamedTuple, Optional, Tuple
 GITLINK = 0o160000
 
 
-class Entry(NamedTuple):
+class ManifestEntry(NamedTuple):
     mode: bytes
     path: bytes
     oid: str
@@ -31,13 +31,13 @@ def encode(algorithm: str, entries: Iterable[Fields]) -> bytes:
     return b"\0".join(records)
 
 
-def decode(data: bytes) -> Tuple[str, List[Entry]]:
+def decode(data: bytes) -> Tuple[str, List[ManifestEntry]]:
     algorithm, *records = data.split(b"\0")
     entries = []
     for record in records:
         mode, oid, size, lfs_oid, pointer, path = record.split(b" ", 5)
         lfs = (lfs_oid.decode(), bytes.fromhex(pointer.decode())) if lfs_oid else (None, None)
-        entries.append(Entry(mode, path, oid.decode(), int(size), *lfs))
+        entries.append(ManifestEntry(mode, path, oid.decode(), int(size), *lfs))
     return algorithm.decode(), entries
 
 
@@ -45,7 +45,7 @@ def object_id(algorithm: str, kind: bytes, body: bytes) -> str:
     return hashlib.new(algorithm, b"%s %d\0%s" % (kind, len(body), body)).hexdigest()
 
 
-def tree_ids(algorithm: str, entries: List[Entry]) -> Dict[bytes, str]:
+def tree_ids(algorithm: str, entries: List[ManifestEntry]) -> Dict[bytes, str]:
     """The ids of the root, named b"", and of each submodule, worked out from the files alone."""
     rows: Dict[bytes, List[bytes]] = {b"": []}
 

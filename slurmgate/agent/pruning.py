@@ -1,37 +1,36 @@
 """Clears an attempt's folder of what nobody needs any longer."""
 
 import contextlib
-import json
 import os
 import stat
-from typing import List, Optional
+from typing import List, Optional, Sequence
 
-from . import drafts, files, globs, layout
+from . import drafts, files, globs, jobspec, layout
 from .artifacts import walk
 
 
-def prune(folder: str, shards: int, patterns: Optional[List[str]]) -> None:
+def prune(folder: str, shards: int, patterns: Optional[Sequence[str]]) -> None:
     """Clear an ended attempt of all but its records and the files that a later collection needs.
 
     With no patterns at all, its trees stay whole.
     """
-    files.remove(folder + "/secrets")
+    files.remove(folder + "/" + layout.SECRETS)
     _remove_unmasked_reports(folder, shards)
     drafts.sweep(os.path.dirname(folder))
     drafts.finish_discarding(folder)
     if patterns is None:
         return
-    files.remove(folder + "/manifest")  # first, since no workload starts without it
+    files.remove(folder + "/" + layout.MANIFEST)  # first, since no workload starts without it
     trees = {layout.work(folder, shard, shards) for shard in range(shards)}
     for name in files.names(folder):
         path = folder + "/" + name
         if path in trees:
             _prune_tree(path, patterns)
-        elif name in ("work", "agent.py") or name.startswith("scratch-"):
+        elif name in (layout.WORK, layout.AGENT) or name.startswith(layout.SCRATCH):
             drafts.discard(path)
 
 
-def prune_shard(folder: str, shard: int, shards: int, patterns: List[str]) -> None:
+def prune_shard(folder: str, shard: int, shards: int, patterns: Sequence[str]) -> None:
     """Clear what one shard has finished with, while others may still run."""
     _prune_tree(layout.work(folder, shard, shards), patterns)
     drafts.discard(layout.scratch(folder, shard))
@@ -40,19 +39,19 @@ def prune_shard(folder: str, shard: int, shards: int, patterns: List[str]) -> No
 def _remove_unmasked_reports(folder: str, shards: int) -> None:
     """A shard that was killed could not mask them, and nobody else knows its secrets."""
     try:
-        spec = json.loads(files.read(folder + "/job.json", 4 << 20).decode())
+        spec = jobspec.read(folder)
     except (OSError, ValueError):
         return
-    for shard in range(shards if spec.get("secrets") else 0):
-        if files.read_mark("{}/note-{}".format(folder, layout.masked(shard))) is None:
+    for shard in range(shards if spec.secrets else 0):
+        if files.read_mark(layout.note(folder, layout.masked(shard))) is None:
             top = layout.work(folder, shard, shards)
-            for path, _, _ in list(walk(top, spec["junit"])):
+            for path, _, _ in list(walk(top, spec.junit)):
                 with contextlib.suppress(OSError):
                     os.chmod(files.native(os.path.dirname(top + "/" + path)), 0o700)
                     files.remove(top + "/" + path)
 
 
-def _prune_tree(top: str, patterns: List[str]) -> None:
+def _prune_tree(top: str, patterns: Sequence[str]) -> None:
     """Only what is seen and cannot match goes, so a listing that fails costs no report."""
     if not patterns or not _is_folder(top) or not files.status(top).st_mode & stat.S_IRUSR:
         drafts.discard(top)
@@ -66,7 +65,7 @@ def _prune_tree(top: str, patterns: List[str]) -> None:
             os.rmdir(files.native(top + "/" + folder))
 
 
-def _prune_folder(top: str, folder: str, patterns: List[str]) -> List[str]:
+def _prune_folder(top: str, folder: str, patterns: Sequence[str]) -> List[str]:
     """Returns the folders in it that may hold a match."""
     native = files.native(top + "/" + folder)
     mode = stat.S_IMODE(os.lstat(native).st_mode)

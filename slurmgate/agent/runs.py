@@ -16,7 +16,7 @@ program = b""
 
 def create_run(root: str, key: str, stop: Optional[str], record: bytes) -> Dict[str, Any]:
     """Create the run unless it exists, and return the one that does."""
-    files.private_folder(files.native(root + "/runs"))
+    files.private_folder(files.native(root + "/" + layout.RUNS))
     existing = read_run(root, key)
     if existing is None:
         _make_run(root, key, stop, record)
@@ -29,14 +29,14 @@ def create_run(root: str, key: str, stop: Optional[str], record: bytes) -> Dict[
 
 
 def _make_run(root: str, key: str, stop: Optional[str], record: bytes) -> None:
-    prepared = layout.run(root, files.unique(".new-"))
+    prepared = layout.run(root, files.unique(layout.NEW))
     os.mkdir(files.native(prepared), 0o700)
     try:
-        files.create(prepared + "/run.json", record)
-        files.create(prepared + "/lease", b"")
-        files.create(prepared + "/clock", b"")
+        files.create(prepared + "/" + layout.RECORD, record)
+        files.create(prepared + "/" + layout.LEASE, b"")
+        files.create(prepared + "/" + layout.CLOCK, b"")
         if stop:
-            files.mark(prepared + "/stop", stop)
+            files.mark(prepared + "/" + layout.STOP, stop)
         os.rename(files.native(prepared), files.native(layout.run(root, key)))
     except OSError:
         files.remove(prepared)
@@ -47,7 +47,7 @@ def _make_run(root: str, key: str, stop: Optional[str], record: bytes) -> None:
 def read_run(root: str, key: str) -> Optional[Dict[str, Any]]:
     folder = layout.run(root, key)
     try:
-        record = files.read(folder + "/run.json", MAX_RECORD)
+        record = files.read(folder + "/" + layout.RECORD, MAX_RECORD)
     except (FileNotFoundError, NotADirectoryError):
         return None
     # Attending to a run submits the scripts in its folder.
@@ -56,8 +56,8 @@ def read_run(root: str, key: str) -> Optional[Dict[str, Any]]:
     return {
         "record": record.decode("ascii", "replace"),
         "attempts": layout.attempt_numbers(files.names(folder)),
-        "stop": files.read_mark(folder + "/stop"),
-        "collected": files.read_mark(folder + "/collected") is not None,
+        "stop": files.read_mark(folder + "/" + layout.STOP),
+        "collected": files.read_mark(folder + "/" + layout.COLLECTED) is not None,
     }
 
 
@@ -71,11 +71,11 @@ def publish_attempt(prepared: str, folder: str, contents: Dict[str, str]) -> Non
         _fill(draft, contents)
         os.rename(files.native(draft), files.native(folder))
     except OSError as error:
-        published = files.exists(folder + "/job.json")
+        published = files.exists(folder + "/" + layout.SPEC)
         if published or error.errno not in (errno.EIO, errno.ESTALE):
             drafts.discard(draft)
         else:  # the controller will ask again
-            files.remove(draft + "/secrets")
+            files.remove(draft + "/" + layout.SECRETS)
         if not published:
             raise
     with contextlib.suppress(OSError):  # pruning tries again
@@ -84,8 +84,8 @@ def publish_attempt(prepared: str, folder: str, contents: Dict[str, str]) -> Non
 
 def _fill(draft: str, contents: Dict[str, str]) -> None:
     encoded = {name: text.encode("utf-8", "surrogateescape") for name, text in contents.items()}
-    for name, data in {"agent.py": program, **encoded}.items():
+    for name, data in {layout.AGENT: program, **encoded}.items():
         files.remove(draft + "/" + name)
         files.create(draft + "/" + name, data)
-    files.remove(draft + "/note-staged")
-    files.mark(draft + "/note-staged", repr(time.time()))
+    files.remove(layout.note(draft, layout.STAGED_NOTE))
+    files.mark(layout.note(draft, layout.STAGED_NOTE), repr(time.time()))

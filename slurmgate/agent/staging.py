@@ -8,8 +8,8 @@ import stat
 import threading
 from typing import Any, Dict, Iterator, List, Optional
 
-from . import cache, drafts, files, manifest, trees
-from .manifest import Entry
+from . import cache, drafts, files, layout, manifest, trees
+from .manifest import ManifestEntry
 
 _PIECE = 1 << 20
 
@@ -56,7 +56,7 @@ def materialize(
 
 def _build(root: str, name: str, draft: str) -> Dict[bytes, str]:
     """The ids come from the manifest, so they are given only once the disk agrees with it."""
-    data, top = _load_manifest(root, name), draft + "/work"
+    data, top = _load_manifest(root, name), draft + "/" + layout.WORK
     algorithm, entries = manifest.decode(data)
     with contextlib.closing(_Objects(root, algorithm)) as objects:
         _write_tree(os.fsencode(files.native(top)), entries, objects)
@@ -67,7 +67,7 @@ def _build(root: str, name: str, draft: str) -> Dict[bytes, str]:
     return manifest.tree_ids(algorithm, entries)
 
 
-def _key(entry: Entry) -> str:
+def _key(entry: ManifestEntry) -> str:
     return entry.lfs_oid or entry.oid
 
 
@@ -95,7 +95,7 @@ class _Objects:
         for descriptor in self._segments.values():
             os.close(descriptor)
 
-    def read(self, entry: Entry) -> Iterator[bytes]:
+    def read(self, entry: ManifestEntry) -> Iterator[bytes]:
         if entry.pointer is None:
             digest = hashlib.new(self._algorithm, b"blob %d\0" % entry.size)
         else:
@@ -112,7 +112,7 @@ class _Objects:
             files.remove(segment)
             raise _StaleCacheError
 
-    def _check_pointer(self, entry: Entry, pointer: bytes) -> None:
+    def _check_pointer(self, entry: ManifestEntry, pointer: bytes) -> None:
         in_tree = manifest.object_id(self._algorithm, b"blob", pointer) == entry.oid
         if not in_tree or _key(entry).encode() not in pointer:
             raise ValueError("an LFS pointer does not match its entry")
@@ -129,7 +129,7 @@ class _Objects:
             raise
 
 
-def _write_tree(top: bytes, entries: List[Entry], objects: _Objects) -> None:
+def _write_tree(top: bytes, entries: List[ManifestEntry], objects: _Objects) -> None:
     os.mkdir(top)
     folders = {b""}
     for entry in entries:

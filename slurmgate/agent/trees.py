@@ -9,8 +9,8 @@ import os
 import stat
 from typing import Dict, List, Optional
 
-from . import files, manifest
-from .manifest import Entry
+from . import files, layout, manifest
+from .manifest import ManifestEntry
 
 _DIGEST = hashlib.sha256().digest_size
 _OF_THE_FILE_SYSTEM = (".nfs", ".snapshot")
@@ -18,12 +18,12 @@ _OF_THE_FILE_SYSTEM = (".nfs", ".snapshot")
 
 def keep_manifest(folder: str, data: bytes) -> None:
     """An attempt has its own, since the source cache may be trimmed while the job is queued."""
-    files.create(folder + "/manifest", hashlib.sha256(data).digest() + data)
+    files.create(folder + "/" + layout.MANIFEST, hashlib.sha256(data).digest() + data)
 
 
-def kept_entries(folder: str) -> Optional[List[Entry]]:
+def kept_entries(folder: str) -> Optional[List[ManifestEntry]]:
     """What `keep_manifest` stored, or None if that is missing or damaged."""
-    path = folder + "/manifest"
+    path = folder + "/" + layout.MANIFEST
     try:
         kept = files.read(path, files.status(path).st_size)
     except FileNotFoundError:
@@ -32,12 +32,12 @@ def kept_entries(folder: str) -> Optional[List[Entry]]:
     return manifest.decode(data)[1] if hashlib.sha256(data).digest() == digest else None
 
 
-def difference(top: str, entries: List[Entry], written_here: bool) -> Optional[str]:
+def difference(top: str, entries: List[ManifestEntry], written_here: bool) -> Optional[str]:
     """The first thing that is wrong with the tree, if any.
 
     A machine knows the sizes of what it has just written, which saves NFS a call for each file.
     """
-    folders: Dict[str, Dict[str, Entry]] = {"": {}}
+    folders: Dict[str, Dict[str, ManifestEntry]] = {"": {}}
     for entry in entries:
         path = entry.path.decode("utf-8", "surrogateescape")
         parent, _, name = path.rpartition("/")
@@ -55,7 +55,7 @@ def difference(top: str, entries: List[Entry], written_here: bool) -> Optional[s
 
 
 def _difference_in(
-    top: str, folder: str, expected: Dict[str, Entry], written_here: bool
+    top: str, folder: str, expected: Dict[str, ManifestEntry], written_here: bool
 ) -> Optional[str]:
     names = set(files.names(top + "/" + folder))
     for name, entry in expected.items():

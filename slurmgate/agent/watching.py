@@ -7,7 +7,7 @@ import re
 import time
 from typing import Any, Dict, List, Optional, Set
 
-from . import files
+from . import files, layout
 from .runs import MAX_RECORD
 
 _MAX_SMALL_FILE = 256 << 10
@@ -15,7 +15,13 @@ _MAX_ENTRIES = 8000
 _PATIENCE = 40  # news is late by at most this part of the wait for it
 _LONGEST_PAUSE = 2.0
 _STOP_EVERY = 1.0
-_WATCHED = re.compile(r"(claim|stop|image|ended\.json|(started|exit|note)-[\w.-]+|log-\d+\.0)$")
+_WATCHED = re.compile(
+    r"({}|({})[\w.-]+|{}\d+\.0)$".format(
+        "|".join(map(re.escape, (layout.CLAIM, layout.STOP, layout.IMAGE, layout.ENDED_JOBS))),
+        "|".join((layout.STARTED, layout.EXIT, layout.NOTE)),
+        layout.LOG,
+    )
+)
 
 _watchers: Set[object] = set()
 
@@ -35,7 +41,7 @@ def watch(folder: str, seen: str, interval: float, timeout: float) -> Dict[str, 
             names = _watched_names(folder)
             logs = _log_sizes(folder, names)
             if waited >= min(stop_due, timeout) or _version(names, stop, logs) != seen:
-                stop = files.read_mark(os.path.dirname(folder) + "/stop")
+                stop = files.read_mark(os.path.dirname(folder) + "/" + layout.STOP)
                 stop_due = waited + _STOP_EVERY
             version = _version(names, stop, logs)
             if version != seen or waited >= timeout:
@@ -60,7 +66,7 @@ def _watched_names(folder: str) -> List[str]:
 def _log_sizes(folder: str, names: List[str]) -> Dict[str, int]:
     sizes = {}
     for name in names:
-        if name.startswith("log-"):
+        if name.startswith(layout.LOG):
             with contextlib.suppress(OSError):
                 sizes[name] = files.fresh_status(folder + "/" + name).st_size
     return sizes
@@ -72,7 +78,7 @@ def _values(folder: str, names: List[str]) -> Dict[str, str]:
     for name in names:
         path = folder + "/" + name
         try:
-            if name.startswith("exit-") or name == "ended.json":
+            if name.startswith(layout.EXIT) or name == layout.ENDED_JOBS:
                 value = files.read(path, _MAX_SMALL_FILE).decode("ascii", "replace")
             else:
                 value = files.read_mark(path) or ""

@@ -5,6 +5,7 @@ from collections.abc import Mapping, Sequence
 import trio
 from attrs import frozen
 
+from slurmgate.agent import layout
 from slurmgate.backends.attempt import Attempt
 from slurmgate.backends.base import CannotStartError
 from slurmgate.model.observations import Job, Stage
@@ -112,7 +113,7 @@ async def end_orphans(folder: AttemptFolder) -> None:
 
 
 def scheduler_log(attempt: Attempt) -> Sequence[str]:
-    return [f"{attempt.folder.path}/keeper.out"]
+    return [f"{attempt.folder.path}/{layout.KEEPER_OUTPUT}"]
 
 
 _STAGE_BY_CAUSE = {

@@ -14,9 +14,9 @@ from slurmgate.evidence.merged import MergedLog
 from slurmgate.model.observations import ShardTests
 from slurmgate.model.plan import Plan
 from slurmgate.model.result import Omission
+from slurmgate.workspace.agent_client import Range, read_ranges
 from slurmgate.workspace.artifacts import ArtifactFetcher, ShardFiles
 from slurmgate.workspace.logs import LogReader
-from slurmgate.workspace.ranges import Range, read_ranges
 
 _MAX_REPORT = 1 << 20
 

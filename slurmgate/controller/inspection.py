@@ -18,8 +18,7 @@ from slurmgate.model.events import Notify, ignore
 from slurmgate.model.observations import Stage
 from slurmgate.model.result import Status
 from slurmgate.model.tasks import open_tasks
-from slurmgate.workspace.folders import RunFolder, Workspace
-from slurmgate.workspace.listing import ListedRun, list_runs
+from slurmgate.workspace.folders import ListedRun, RunFolder, Workspace
 from slurmgate.workspace.logs import LogReader
 
 _PATIENCE = 90.0
@@ -39,7 +38,7 @@ async def find_run(backend: Backend, key: str) -> RunFolder | None:
 
 
 async def listed_runs(workspace: Workspace) -> list[ListedRun]:
-    return [run for run in await list_runs(workspace) if is_run_key(run.key)]
+    return [run for run in await workspace.list_runs() if is_run_key(run.key)]
 
 
 async def status(backend: Backend, key: str, since: float, read_reports: bool = True) -> Status:

@@ -39,19 +39,19 @@ async def dry_run(cluster: Cluster, request: Request, invocation: Invocation) ->
     launch = backend.launch(plan)
     spec = jobfiles.job_spec(plan, launch, folder, "NONCE", 1)
     argv, variables = (
-        spec["argv"],
-        {**spec["variables"], **dict.fromkeys(plan.workload.secrets, "***")},
+        spec.argv,
+        {**spec.variables, **dict.fromkeys(plan.workload.secrets, "***")},
     )
-    if image := spec["image"]:
+    if image := spec.image:
         places = containers.Places(
-            layout.work(folder, 0, plan.shards), f"{root}/cache", f"{folder}/scratch-0"
+            layout.work(folder, 0, plan.shards), f"{root}/{layout.CACHE}", layout.scratch(folder, 0)
         )
-        reference = image["name"] or f"{root}/images/{image['reuse'] or 'SHA256'}"
+        reference = image.name or layout.image(root, image.reuse or "SHA256")
         argv, _ = containers.enter(
             image,
             reference,
             places,
-            f"{folder}/script",
+            f"{folder}/{layout.SCRIPT}",
             argv,
             variables,
             lambda path: path != "/dev/kfd",
@@ -63,11 +63,11 @@ async def dry_run(cluster: Cluster, request: Request, invocation: Invocation) ->
         backend.describe(plan, folder),
         "# Variables\n"
         + "\n".join(f"{name}={shlex.quote(value)}" for name, value in variables.items()),
-        f"# The workload, run in the root of the tree\n{shlex.join(spec['setup'] + argv)}",
+        f"# The workload, run in the root of the tree\n{shlex.join(spec.setup + argv)}",
         *(
             f"# {folder}/{name}\n{text.rstrip()}"
             for name, text in files.items()
-            if name != "job.json"
+            if name != layout.SPEC
         ),
     ]
     return "\n\n".join(sections) + "\n"

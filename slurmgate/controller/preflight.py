@@ -5,14 +5,15 @@ from collections.abc import Iterator
 
 from attrs import frozen
 
+from slurmgate.agent import layout
 from slurmgate.backends.base import Backend
 from slurmgate.controller.inspection import permanent_workspace
 from slurmgate.model.errors import SlurmgateError
 from slurmgate.model.plan import Resources
 from slurmgate.model.result import Check
 from slurmgate.model.text import printable, size_text
+from slurmgate.workspace.agent_client import Range, read_ranges
 from slurmgate.workspace.folders import Workspace
-from slurmgate.workspace.ranges import Range, read_ranges
 
 _LEAST_FREE = 100 << 20
 
@@ -81,7 +82,7 @@ async def _root(workspace: Workspace) -> list[Check]:
 
 async def _image(workspace: Workspace, digest: str) -> Check:
     (start,) = await read_ranges(
-        workspace.agent, [Range(f"{workspace.root}/images/{digest}", 0, 1)]
+        workspace.agent, [Range(layout.image(workspace.root, digest), 0, 1)]
     )
     if start is None:
         return Check(

@@ -40,7 +40,7 @@ from slurmgate.model.result import (
     Result,
     Transfer,
 )
-from slurmgate.workspace.callers import Caller, calling_as
+from slurmgate.workspace.channel import Caller, calling_as
 
 if TYPE_CHECKING:
     from slurmgate.evidence.keys import SigningKey

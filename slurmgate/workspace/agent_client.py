@@ -1,15 +1,15 @@
 """A connection to an agent that outlives resets and stalls. Each new one checks the uid again."""
 
-import contextlib
 import math
 import random
 from collections.abc import Sequence
-from typing import Any, Protocol, TypeVar
+from typing import Any, NamedTuple, Protocol, TypeVar
 
 import trio
 from attrs import frozen
 
-from slurmgate.model import codec
+from slurmgate.agent.artifacts import RANGE_SIZE
+from slurmgate.model import backoff, codec
 from slurmgate.model.errors import (
     ConnectionLostError,
     InfrastructureError,
@@ -20,7 +20,6 @@ from slurmgate.model.errors import (
 from slurmgate.model.events import Notice
 from slurmgate.model.result import HostKey
 from slurmgate.model.text import printable
-from slurmgate.workspace.callers import caller
 from slurmgate.workspace.channel import (
     Channel,
     GarbledError,
@@ -28,12 +27,15 @@ from slurmgate.workspace.channel import (
     NoPythonError,
     Reply,
     SilenceError,
+    caller,
 )
 from slurmgate.workspace.transport import Transport
 
 T = TypeVar("T")
 
 CALL_TIMEOUT = 300.0
+BATCH_BYTES = 2 << 20
+BATCH_RANGES = 64  # with the longest paths, still well inside a message
 
 _FIRST_CONTACT = 12.0  # a wrong address should fail soon
 _OUTAGE = 600.0  # a cluster that has answered before is worth waiting for
@@ -69,6 +71,7 @@ class ProcessLimit:
 
     def __init__(self) -> None:
         self._waited = 0.0
+        self._pauses = backoff.pauses(0.5, 5.0)
 
     async def wait(self, words: str) -> None:
         """Pause before another try. Raises InfrastructureError once it has gone on too long."""
@@ -77,7 +80,7 @@ class ProcessLimit:
             raise InfrastructureError(f"{message} End some of the account's processes there.")
         if not self._waited:
             caller().notify(Notice(f"{message} Asking again.", warning=True))
-        pause = min(self._waited + 0.5, 5.0)
+        pause = next(self._pauses)
         self._waited += pause
         await trio.sleep(pause)
 
@@ -145,12 +148,8 @@ class AgentConnection:
         if isinstance(self._failure, ConnectionLostError):
             self._next_try = -math.inf
         self._failures = 0
-        if channel := self._channel:
-            asked = trio.current_time()
-            with trio.move_on_after(1.0), contextlib.suppress(ConnectionLostError):
-                await channel.call("ping", (), b"")
-            if channel.last_heard < asked:
-                channel.drop(SilenceError("The connection fell silent."))
+        if self._channel:
+            await self._channel.drop_if_silent(1.0)
 
     def close(self) -> None:
         if self._channel:
@@ -193,7 +192,7 @@ class AgentConnection:
                 self._next_try = trio.current_time() + _REMEMBER_REFUSAL
                 return
         # Also after a success, in case this channel breaks before it has carried anything.
-        pause = min(0.1 * 2 ** min(self._failures, 10), 20) * random.uniform(0.5, 1.0)
+        pause = backoff.pause(self._failures + 1, 0.1, 20) * random.uniform(0.5, 1.0)
         self._next_try = trio.current_time() + pause
 
     async def _open(self) -> Channel:
@@ -281,6 +280,27 @@ class AgentClient:
             if failure.code not in ("ESTALE", "EIO") or oddities >= _SHORT_TRIES or not repeat:
                 raise RemoteError(failure.code, failure.text, failure.path)
             await trio.sleep(oddities)
+
+
+class Range(NamedTuple):
+    path: str
+    offset: int
+    size: int
+
+
+async def read_ranges(agent: AgentClient, ranges: Sequence[Range]) -> list[bytes | None]:
+    """Each range's bytes, fewer if the file ends early, or None if it cannot be read."""
+    data = await agent.fetch("read_ranges", ranges)
+    pieces: list[bytes | None] = []
+    at = 0
+    for asked in ranges:
+        start = at + RANGE_SIZE.size
+        size = RANGE_SIZE.unpack_from(data, at)[0] if start <= len(data) else -2
+        at = start + max(size, 0)
+        if not -1 <= size <= asked.size or at > len(data):
+            raise InfrastructureError("The agent's answer to read_ranges is malformed.")
+        pieces.append(data[start:at] if size >= 0 else None)
+    return pieces
 
 
 def _shaped(data: object, kind: type[T], operation: str) -> T:

@@ -14,8 +14,8 @@ from slurmgate.model.plan import Plan
 from slurmgate.model.result import Omission
 from slurmgate.model.text import printable, size_text
 from slurmgate.model.units import duration_text
+from slurmgate.workspace.agent_client import BATCH_BYTES, BATCH_RANGES, Range, read_ranges
 from slurmgate.workspace.folders import AttemptFolder
-from slurmgate.workspace.ranges import BATCH_BYTES, BATCH_RANGES, Range, read_ranges
 
 _MAX_PATH = 1024
 _MAX_OMISSIONS = 10_000

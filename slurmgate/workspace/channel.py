@@ -3,7 +3,8 @@
 import contextlib
 import itertools
 import math
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from contextvars import ContextVar
 
 import trio
 from attrs import define, field, frozen
@@ -11,9 +12,9 @@ from attrs import define, field, frozen
 from slurmgate.agent import frames
 from slurmgate.model import codec
 from slurmgate.model.errors import ConnectionLostError, InfrastructureError, copy_of
+from slurmgate.model.events import Notify, ignore
 from slurmgate.model.text import printable, size_text
 from slurmgate.workspace import bundle
-from slurmgate.workspace.callers import caller
 from slurmgate.workspace.transport import Stream, Transport
 
 PING_EVERY = 4.0
@@ -23,6 +24,31 @@ _MAX_NOISE = 1 << 20
 _BROKEN = (trio.BrokenResourceError, trio.ClosedResourceError, OSError)
 
 Reply = tuple[frames.Message, bytes]
+
+
+@define(eq=False)
+class Caller:
+    """The run for which the current task uses a connection, which many runs may share."""
+
+    notify: Notify = ignore
+    sent: int = 0
+    received: int = 0
+
+
+_current: ContextVar[Caller] = ContextVar("caller")
+
+
+def caller() -> Caller:
+    return _current.get(None) or Caller()
+
+
+@contextlib.contextmanager
+def calling_as(who: Caller) -> Iterator[None]:
+    token = _current.set(who)
+    try:
+        yield
+    finally:
+        _current.reset(token)
 
 
 class GarbledError(ConnectionLostError):
@@ -164,14 +190,15 @@ class Channel:
     async def _keep_alive(self) -> None:
         while True:
             await trio.sleep(PING_EVERY)
-            asked = trio.current_time()
-            with (
-                trio.move_on_after(STALLED_AFTER - PING_EVERY),
-                contextlib.suppress(ConnectionLostError),
-            ):
-                await self.call("ping", (), b"")
-            if self.last_heard < asked:
-                self.drop(SilenceError("The connection fell silent."))
+            await self.drop_if_silent(STALLED_AFTER - PING_EVERY)
+
+    async def drop_if_silent(self, timeout: float) -> None:
+        """Send a ping, and drop the channel if nothing at all arrives in time."""
+        asked = trio.current_time()
+        with trio.move_on_after(timeout), contextlib.suppress(ConnectionLostError):
+            await self.call("ping", (), b"")
+        if self.last_heard < asked:
+            self.drop(SilenceError("The connection fell silent."))
 
     async def _receive(self) -> bytes:
         data = await self.stream.receive_some(1 << 20)

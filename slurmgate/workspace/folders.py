@@ -22,6 +22,7 @@ DEFAULT_ROOT = "~/.slurmgate"
 DEFAULT_CACHE_SIZE = 5 << 30
 
 _LATEST_TIME = float(1 << 36)
+_MAX_RUNS = 100_000
 
 
 @frozen
@@ -39,6 +40,14 @@ class _Watched:
     stop: str | None
     logs: dict[str, int]
     values: dict[str, str]
+
+
+@frozen
+class _ListingRow:
+    key: str
+    idle: float
+    run: _StoredRun | None = None
+    last: _Watched | None = None
 
 
 @frozen(eq=False)
@@ -88,6 +97,25 @@ class Workspace:
             key, await self.agent.ask(_StoredRun, "create_run", *arguments, payload=payload)
         )
 
+    async def list_runs(self) -> list["ListedRun"]:
+        """List all runs under the root, hundreds of them in each round trip."""
+        listed: list[ListedRun] = []
+        page: list[_ListingRow]
+        while page := await self.agent.ask(
+            list[_ListingRow], "list_runs", self.root, listed[-1].key if listed else ""
+        ):
+            listed += map(self._listed, page)
+            if len(listed) > _MAX_RUNS:
+                raise InfrastructureError(f"There are over {_MAX_RUNS} runs in {self.root}.")
+        return listed
+
+    def _listed(self, row: _ListingRow) -> "ListedRun":
+        if row.run:
+            with contextlib.suppress(InfrastructureError):
+                run = self._folder(row.key, row.run)
+                return ListedRun(row.key, row.idle, run, _snapshot(row.last) if row.last else None)
+        return ListedRun(row.key, row.idle)
+
     def _folder(self, key: str, stored: _StoredRun) -> "RunFolder":
         path = layout.run(self.root, key)
         try:
@@ -96,7 +124,7 @@ class Workspace:
                 raise ValueError(f"it has format {record.format}; a newer slurmgate may read it")
         except ValueError as error:
             raise InfrastructureError(
-                printable(f"{path}/run.json cannot be read: {error}.")
+                printable(f"{path}/{layout.RECORD} cannot be read: {error}.")
             ) from None
         stop = _stop(stored.stop) if stored.stop else None
         return RunFolder(self, key, path, record, stored.attempts, stop, stored.collected)
@@ -127,16 +155,26 @@ class RunFolder:
     collected: bool
 
     async def stop(self, stop: Stop) -> Stop:
-        return _stop(await self.workspace.agent.ask(str, "mark", f"{self.path}/stop", str(stop)))
+        return _stop(
+            await self.workspace.agent.ask(str, "mark", f"{self.path}/{layout.STOP}", str(stop))
+        )
 
     async def mark_collected(self) -> None:
-        await self.workspace.agent.do("mark", f"{self.path}/collected", "yes")
+        await self.workspace.agent.do("mark", f"{self.path}/{layout.COLLECTED}", "yes")
 
     async def renew_lease(self) -> None:
-        await self.workspace.agent.do("touch", f"{self.path}/lease")
+        await self.workspace.agent.do("touch", f"{self.path}/{layout.LEASE}")
 
     def attempt(self, number: int) -> "AttemptFolder":
         return AttemptFolder(self, self.workspace.agent, number, layout.attempt(self.path, number))
+
+
+@frozen
+class ListedRun:
+    key: str
+    idle: float  # seconds since a controller or a job last touched it
+    run: RunFolder | None = None  # None if it is damaged, or too large for the listing
+    last_attempt: Snapshot | None = None
 
 
 @frozen(eq=False)
@@ -158,14 +196,14 @@ class AttemptFolder:
 
     async def close(self, stop: Stop) -> bool:
         """Take the claim so that no job ever can. False if a job has it already."""
-        return (await self._mark("claim", f"{layout.CLOSED}{stop}")).startswith(layout.CLOSED)
+        return (await self._mark(layout.CLAIM, f"{layout.CLOSED}{stop}")).startswith(layout.CLOSED)
 
     async def stop(self, stop: Stop) -> None:
-        await self._mark("stop", str(stop))
+        await self._mark(layout.STOP, str(stop))
 
     async def note(self, name: str, value: str) -> str:
         """Record something for the back end, once. Returns the value that won."""
-        return await self._mark(f"note-{name}", value)
+        return await self._mark(layout.NOTE + name, value)
 
     async def note_verdict(self, outcome: str, reason: str) -> None:
         """Note the verdict of an attempt whose evidence is stored, so that `list` can show it."""
@@ -173,7 +211,9 @@ class AttemptFolder:
 
     async def remember(self, jobs: Sequence[Job]) -> None:
         """Keep the scheduler's last word, since it forgets ended jobs within minutes."""
-        await self.agent.do("store", f"{self.path}/ended.json", payload=codec.canonical(list(jobs)))
+        await self.agent.do(
+            "store", f"{self.path}/{layout.ENDED_JOBS}", payload=codec.canonical(list(jobs))
+        )
 
     async def prune(self, shards: int, keep: Sequence[str] | None) -> None:
         await self.agent.do("prune", self.path, shards, keep)
@@ -186,24 +226,32 @@ def _snapshot(watched: _Watched) -> Snapshot:
     """The workload can write to this folder, so a value that makes no sense is never an error."""
     values = {name: _encodable(value) for name, value in watched.values.items()}
     now = min(max(watched.now, 0), _LATEST_TIME)
-    notes = {name[5:]: value for name, value in values.items() if name.startswith("note-")}
+    notes = {
+        name.removeprefix(layout.NOTE): value
+        for name, value in values.items()
+        if name.startswith(layout.NOTE)
+    }
     # The attempt's own mark comes first: a later finalize must not change why it ended.
-    stop, claim = values.get("stop") or watched.stop, values.get("claim")
+    stop, claim = values.get(layout.STOP) or watched.stop, values.get(layout.CLAIM)
     closed = claim is not None and claim.startswith(layout.CLOSED)
     ended_jobs: tuple[Job, ...] = ()
     with contextlib.suppress(ValueError):
-        ended_jobs = codec.loads(values.get("ended.json", "[]"), tuple[Job, ...])
+        ended_jobs = codec.loads(values.get(layout.ENDED_JOBS, "[]"), tuple[Job, ...])
     return Snapshot(
         version=watched.version,
         now=now,
-        staged_at=min(max(number(notes.pop("staged", ""), now), 0), now),
+        staged_at=min(max(number(notes.pop(layout.STAGED_NOTE, ""), now), 0), now),
         stop=_stop(stop) if stop else None,
         winner=None if closed else claim,
         closed=_stop(claim.removeprefix(layout.CLOSED)) if claim and closed else None,
-        starts={k: int(number(v.partition(" ")[0], 0)) for k, v in _by_shard(values, "started")},
-        exits={shard: _exit_record(text) for shard, text in _by_shard(values, "exit")},
+        starts={
+            k: int(number(v.partition(" ")[0], 0)) for k, v in _by_shard(values, layout.STARTED)
+        },
+        exits={shard: _exit_record(text) for shard, text in _by_shard(values, layout.EXIT)},
         logs={
-            int(m[1]): n for k, n in watched.logs.items() if (m := re.match(r"log-(\d{1,4})\.", k))
+            int(m[1]): n
+            for k, n in watched.logs.items()
+            if (m := re.match(layout.LOG + r"(\d{1,4})\.", k))
         },
         notes=notes,
         ended_jobs=ended_jobs,
@@ -220,9 +268,7 @@ def _stop(mark: str) -> Stop:
 
 
 def _by_shard(values: Mapping[str, str], prefix: str) -> list[tuple[int, str]]:
-    matches = (
-        (re.fullmatch(prefix + r"-(\d{1,4})", name), value) for name, value in values.items()
-    )
+    matches = ((re.fullmatch(prefix + r"(\d{1,4})", name), value) for name, value in values.items())
     return [(int(match[1]), value) for match, value in matches if match]
 
 

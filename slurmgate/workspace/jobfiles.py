@@ -2,10 +2,11 @@
 
 import json
 from collections.abc import Mapping, Sequence
-from typing import Any
 
 from attrs import field, frozen
 
+from slurmgate.agent import jobspec, layout
+from slurmgate.agent.jobspec import ImageSpec, JobSpec
 from slurmgate.model.plan import Plan
 
 _BASH = ("bash", "-eo", "pipefail", "-c")
@@ -28,58 +29,62 @@ class Launch:
     files: Mapping[str, str] = field(factory=dict)
     work_variables: Sequence[str] = ()  # are set to the root of the tree
     enforces_time_limit: bool = False  # else the supervisor does
-    sibling: str | None = None  # the folder shared with another container that runs the workload
+    sidecar: str | None = None  # the folder shared with another container that runs the workload
 
 
-def job_spec(plan: Plan, launch: Launch, folder: str, nonce: str, attempt: int) -> dict[str, Any]:
+def job_spec(plan: Plan, launch: Launch, folder: str, nonce: str, attempt: int) -> JobSpec:
     setup, argv = _commands(plan, folder)
-    image = plan.workload.image
-    return {
-        "nonce": nonce,
-        "attempt": attempt,
-        "shards": plan.shards,
-        "setup": setup,
-        "argv": argv,
-        "variables": {
+    return JobSpec(
+        nonce=nonce,
+        attempt=attempt,
+        shards=plan.shards,
+        setup=setup,
+        argv=argv,
+        variables={
             **plan.workload.env,
             "SLURMGATE_JOB_KEY": plan.run_key,
             "SLURMGATE_JOB_SOURCE_SHA": plan.source.sha,
             "SLURMGATE_JOB_SHARDS": str(plan.shards),
         },
-        "work_variables": ["PWD", *launch.work_variables],
-        "secrets": bool(plan.workload.secrets),
-        "image": image
-        and {
-            "runtime": image.runtime,
-            "name": image.name,
-            "reuse": image.reuse,
-            "build": image.build and _interpreter(image.build, f"{folder}/build"),
-            "mounts": image.mounts,
-            "gpus": _wants_gpus(plan),
-        },
-        "sibling": launch.sibling,
-        "lease": plan.lease,
-        "time_limit": None if launch.enforces_time_limit else plan.time_limit,
-        "fail_fast": plan.fail_fast and plan.shards > 1,
-        "log_segment": plan.log_segment,
-        "junit": plan.reports.junit,
-        "artifacts": plan.reports.artifacts,
-        "max_files": plan.limits.files,
-        "keep_tree": plan.keep_tree,
-    }
+        work_variables=["PWD", *launch.work_variables],
+        secrets=bool(plan.workload.secrets),
+        image=_image_spec(plan, folder),
+        sidecar=launch.sidecar,
+        lease=plan.lease,
+        time_limit=None if launch.enforces_time_limit else plan.time_limit,
+        fail_fast=plan.fail_fast and plan.shards > 1,
+        log_segment=plan.log_segment,
+        junit=plan.reports.junit,
+        artifacts=plan.reports.artifacts,
+        max_files=plan.limits.files,
+        keep_tree=plan.keep_tree,
+    )
 
 
 def job_files(
-    plan: Plan, launch: Launch, spec: Mapping[str, Any], secrets: Mapping[str, str]
+    plan: Plan, launch: Launch, spec: JobSpec, secrets: Mapping[str, str]
 ) -> dict[str, str]:
     workload = plan.workload
     optional = {
-        "script": workload.script,
-        "build": workload.image and workload.image.build,
-        "secrets": json.dumps(dict(secrets)) if secrets else None,
+        layout.SCRIPT: workload.script,
+        layout.BUILD_SCRIPT: workload.image and workload.image.build,
+        layout.SECRETS: json.dumps(dict(secrets)) if secrets else None,
     }
     present = {name: text for name, text in optional.items() if text}
-    return {"job.json": json.dumps(spec), **present, **launch.files}
+    return {layout.SPEC: jobspec.encode(spec), **present, **launch.files}
+
+
+def _image_spec(plan: Plan, folder: str) -> ImageSpec | None:
+    if not (image := plan.workload.image):
+        return None
+    return ImageSpec(
+        runtime=image.runtime,
+        name=image.name,
+        reuse=image.reuse,
+        build=_interpreter(image.build, f"{folder}/{layout.BUILD_SCRIPT}") if image.build else None,
+        mounts=image.mounts,
+        gpus=_wants_gpus(plan),
+    )
 
 
 def _commands(plan: Plan, folder: str) -> tuple[list[str], list[str]]:
@@ -90,7 +95,7 @@ def _commands(plan: Plan, folder: str) -> tuple[list[str], list[str]]:
         # In one shell, so that the command can use functions that the setup defined.
         return [], [*_BASH, setup + workload.shell]
     if workload.script is not None:
-        argv = _interpreter(workload.script, f"{folder}/script")
+        argv = _interpreter(workload.script, f"{folder}/{layout.SCRIPT}")
         setup = (setup or _FIND_MODULE) + ("" if workload.image else _EXPORT_FUNCTIONS)
     else:
         argv = list(workload.argv) if workload.shell is None else [*_BASH, workload.shell]

@@ -9,8 +9,8 @@ from slurmgate.model.events import Notice, Notify, Output
 from slurmgate.model.plan import Plan
 from slurmgate.model.result import Omission
 from slurmgate.model.text import size_text
+from slurmgate.workspace.agent_client import BATCH_BYTES, BATCH_RANGES, Range, read_ranges
 from slurmgate.workspace.folders import AttemptFolder
-from slurmgate.workspace.ranges import BATCH_BYTES, BATCH_RANGES, Range, read_ranges
 
 _LIVE_TAIL = 64 << 10  # how much of a kept tail is also shown
 _SCHEDULER_LOG = 64 << 10

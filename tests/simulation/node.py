@@ -6,7 +6,7 @@ import trio
 from attrs import define
 
 from slurmgate.agent import files, layout
-from slurmgate.agent.job.attempt import NOT_CHOSEN, Attempt
+from slurmgate.agent.job.attempt import NOT_CHOSEN, JobAttempt
 from tests.simulation.scheduler import Task
 
 LOOK_EVERY = 5
@@ -29,12 +29,12 @@ class Workload:
 async def supervise(world, task):
     """Follows agent/job/supervisor.py step by step, and returns the job's exit status."""
     folder, nonce = task.arguments
-    attempt = Attempt(folder, task.index or 0)
+    attempt = JobAttempt(folder, task.index or 0)
     refusal = attempt.admit(nonce, str(task.job), task.restarts)
     world.disk_changed()
     if refusal:
         return NOT_CHOSEN
-    workload = Workload(task, attempt.spec["attempt"], attempt.shard, trio.current_time())
+    workload = Workload(task, attempt.spec.attempt, attempt.shard, trio.current_time())
     world.workloads.append(workload)
     files.store(layout.log(folder, attempt.shard, 0), b"working\n")
     cause, confirmed = "signal", None
@@ -47,7 +47,7 @@ async def supervise(world, task):
     workload.ended = min(workload.ended, trio.current_time())
     if cause == "exited":
         attempt.record({"cause": cause, "code": workload.code, "confirmed": bool(confirmed)})
-        if workload.code and attempt.spec["fail_fast"]:
+        if workload.code and attempt.spec.fail_fast:
             attempt.stop("fail_fast")
         task.ending = task.ending or task.fate.last_word
     elif task.ending != "NODE_FAIL":

@@ -5,7 +5,7 @@ import json
 import os
 from typing import Any, Dict, Optional
 
-from .. import files, layout
+from .. import files, jobspec, layout
 
 # Exit statuses of a job that leaves no record. None is 0: a requeued job that exits 0 would show
 # as COMPLETED. sbatch/wrapper.sbatch uses the same numbers.
@@ -15,21 +15,24 @@ NO_PYTHON = 77
 NOT_WRITABLE = 78
 
 
-class Attempt:
+class JobAttempt:
     def __init__(self, folder: str, shard: int) -> None:
         self.folder = folder
         self.shard = shard
         self.run_folder = os.path.dirname(folder)
         self.root = os.path.dirname(os.path.dirname(self.run_folder))
-        self.spec: Dict[str, Any] = json.loads(files.read(folder + "/job.json", 4 << 20).decode())
-        self.work = layout.work(folder, shard, self.spec["shards"])
+        self.spec = jobspec.read(folder)
+        self.staged = folder + "/" + layout.WORK
+        self.work = layout.work(folder, shard, self.spec.shards)
 
     def admit(self, nonce: str, job: str, restarts: int) -> Optional[str]:
         """Take the claim and then the shard. Returns why the workload must not start, if so."""
-        if nonce != self.spec["nonce"]:
+        if nonce != self.spec.nonce:
             return "the run folder belongs to a later run with the same key"
         cause = self.stop_cause() or ("lease" if self.lease_lapsed() else None)
-        claim = files.mark(self.folder + "/claim", layout.CLOSED + cause if cause else job)
+        claim = files.mark(
+            self.folder + "/" + layout.CLAIM, layout.CLOSED + cause if cause else job
+        )
         if cause:
             if claim == job:  # other shards have run, so the attempt needs its own reason to end
                 self.stop(cause)
@@ -40,40 +43,46 @@ class Attempt:
             return "the claim is held by " + claim
         # The random part tells this start from an earlier one of the same, requeued, job.
         mine = files.unique("{} ".format(restarts))
-        if files.mark("{}/started-{}".format(self.folder, self.shard), mine) != mine:
+        if files.mark(layout.numbered(self.folder, layout.STARTED, self.shard), mine) != mine:
             return "the workload has started before"
         return None
 
     def stop(self, cause: str) -> None:
         with contextlib.suppress(OSError):
-            files.mark(self.folder + "/stop", cause)
+            files.mark(self.folder + "/" + layout.STOP, cause)
 
     def stop_cause(self, at_a_glance: bool = False) -> Optional[str]:
         read = files.glance_at_mark if at_a_glance else files.read_mark
-        return files.read_mark(self.run_folder + "/stop") or read(self.folder + "/stop")
+        return files.read_mark(self.run_folder + "/" + layout.STOP) or read(
+            self.folder + "/" + layout.STOP
+        )
 
     def lease_lapsed(self) -> bool:
         """Two times from the same disk are compared, never two machines' clocks."""
-        lease: Optional[float] = self.spec["lease"]
-        clock = self.run_folder + "/clock"
+        lease = self.spec.lease
+        clock = self.run_folder + "/" + layout.CLOCK
         files.touch(clock)
-        renewed = files.fresh_status(self.run_folder + "/lease").st_mtime
+        renewed = files.fresh_status(self.run_folder + "/" + layout.LEASE).st_mtime
         return lease is not None and files.fresh_status(clock).st_mtime - renewed > lease
 
     def take_secrets(self) -> Dict[str, str]:
         """Read the secrets, and delete their file once every shard has."""
-        if not self.spec["secrets"]:
+        if not self.spec.secrets:
             return {}
-        secrets: Dict[str, str] = json.loads(files.read(self.folder + "/secrets", 1 << 20).decode())
-        files.mark("{}/has-secrets-{}".format(self.folder, self.shard), "yes")
+        secrets: Dict[str, str] = json.loads(
+            files.read(self.folder + "/" + layout.SECRETS, 1 << 20).decode()
+        )
+        files.mark(layout.numbered(self.folder, layout.HAS_SECRETS, self.shard), "yes")
         names = files.names(self.folder)
-        if sum(name.startswith("has-secrets-") for name in names) == self.spec["shards"]:
+        if sum(name.startswith(layout.HAS_SECRETS) for name in names) == self.spec.shards:
             self.discard_secrets()
         return secrets
 
     def discard_secrets(self) -> None:
         with contextlib.suppress(OSError):
-            files.remove(self.folder + "/secrets")
+            files.remove(self.folder + "/" + layout.SECRETS)
 
     def record(self, ending: Dict[str, Any]) -> None:
-        files.store("{}/exit-{}".format(self.folder, self.shard), json.dumps(ending).encode())
+        files.store(
+            layout.numbered(self.folder, layout.EXIT, self.shard), json.dumps(ending).encode()
+        )

@@ -4,7 +4,9 @@ A container sees the tree, the job cache, a scratch folder as /tmp, and the suit
 sees neither the home folder nor the run folder with its claim and records.
 """
 
-from typing import Any, Callable, Dict, List, NamedTuple, Tuple
+from typing import Callable, Dict, List, NamedTuple, Tuple
+
+from ..jobspec import ImageSpec
 
 WORK, CACHE, SCRIPT = "/workspace", "/slurmgate/cache", "/slurmgate/script"
 
@@ -25,7 +27,7 @@ class Places(NamedTuple):
 
 
 def enter(
-    spec: Dict[str, Any],
+    spec: ImageSpec,
     image: str,
     places: Places,
     script: str,
@@ -40,7 +42,7 @@ def enter(
     mounts = [places.work + ":" + WORK, places.cache + ":" + CACHE, places.scratch + ":/tmp"]
     if script in argv:
         mounts.append("{}:{}:ro".format(script, SCRIPT))
-    mounts += spec["mounts"]
+    mounts += spec.mounts
     argv = [SCRIPT if word == script else word for word in argv]
     inside = {places.work: WORK, places.cache: CACHE}
     moved = {name: inside[value] for name, value in variables.items() if value in inside}
@@ -48,12 +50,12 @@ def enter(
     assignments = ["{}={}".format(name, moved[name]) for name in sorted(moved)]
     names = sorted(set(variables) - {"PWD"})
     seen = dict(variables, **moved)
-    if spec["runtime"] == "pyxis":
+    if spec.runtime == "pyxis":
         own_tmp = [] if "TMPDIR" in variables else ["TMPDIR=/tmp"]
         return ["env", *assignments, *own_tmp, *_pyxis(image, mounts, names), *argv], seen
     mounts = ["{0}:{0}:ro".format(path) for path in _NAME_SERVICE if on_node(path)] + mounts
     drivers = [flag for flag, device in _DRIVERS if on_node(device)]
-    gpu_flags = (drivers or ["--nv"]) if spec["gpus"] else []
+    gpu_flags = (drivers or ["--nv"]) if spec.gpus else []
     own = " ".join(name for name in names if not name.startswith(("APPTAINER", "SINGULARITY")))
     prefer = [
         "bash",

@@ -6,15 +6,15 @@ import os
 from typing import Any, BinaryIO, List
 
 from .. import artifacts, files
-from .attempt import Attempt
+from .attempt import JobAttempt
 
 _MAX_REPORT = 16 << 20  # a larger one is left to the verdict
 
 
-def reported(attempt: Attempt) -> bool:
+def reported(attempt: JobAttempt) -> bool:
     """Whether a report that this shard wrote has a failed test. When in doubt, it has none."""
-    for path, kind, size in artifacts.walk(attempt.work, attempt.spec["junit"]):
-        report, staged = attempt.work + "/" + path, attempt.folder + "/work/" + path
+    for path, kind, size in artifacts.walk(attempt.work, attempt.spec.junit):
+        report, staged = attempt.work + "/" + path, attempt.staged + "/" + path
         if kind == "file" and size <= _MAX_REPORT:
             with contextlib.suppress(OSError), open(files.native(report), "rb") as file:
                 if has_failed_test(file) and not _same(report, staged):

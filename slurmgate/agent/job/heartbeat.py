@@ -39,7 +39,7 @@ def beating(path: str) -> Iterator[None]:
         done.set()
 
 
-class Listener:
+class Pulse:
     def __init__(self, path: str, clock: str) -> None:
         self._path, self._clock = path, clock
         self._next_look = time.monotonic()

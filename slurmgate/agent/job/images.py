@@ -6,8 +6,9 @@ import os
 from typing import Dict, List, Optional
 
 from .. import files, layout
+from ..jobspec import ImageSpec
 from . import containers, heartbeat
-from .attempt import Attempt
+from .attempt import JobAttempt
 from .log import Log
 from .runner import InterruptedJobError, Runner
 
@@ -15,20 +16,20 @@ _FAILED = "failed"
 _LOST = "lost"
 
 
-class Image:
-    def __init__(self, attempt: Attempt, runner: Runner, log: Log) -> None:
+class ImagePreparer:
+    def __init__(self, spec: ImageSpec, attempt: JobAttempt, runner: Runner, log: Log) -> None:
         self.sha256: Optional[str] = None
         self._attempt, self._runner, self._log = attempt, runner, log
-        self._spec = attempt.spec["image"]
-        self._store = attempt.root + "/images"
-        self._reference: str = self._spec["name"] or ""
+        self._spec = spec
+        self._store = attempt.root + "/" + layout.IMAGES
+        self._reference: str = self._spec.name or ""
 
     def prepare(self, variables: Dict[str, str]) -> int:
         """Returns the status of the build, which is 0 if none was needed."""
-        if self._spec["reuse"]:
-            self._use_stored(self._spec["reuse"])
-        elif self._spec["build"]:
-            return self._build_once(variables)
+        if self._spec.reuse:
+            self._use_stored(self._spec.reuse)
+        elif self._spec.build:
+            return self._build_once(self._spec.build, variables)
         elif self._reference.startswith(("/", "~")):
             self._reference = files.locate(self._reference)
             if not files.exists(self._reference):
@@ -41,23 +42,23 @@ class Image:
         scratch = layout.scratch(self._attempt.folder, self._attempt.shard)
         os.makedirs(files.native(scratch), exist_ok=True)
         places = containers.Places(self._attempt.work, variables["SLURMGATE_JOB_CACHE"], scratch)
-        script = self._attempt.folder + "/script"
+        script = self._attempt.folder + "/" + layout.SCRIPT
         command, _ = containers.enter(
             self._spec, self._reference, places, script, argv, variables, os.path.exists
         )
         return command
 
-    def _build_once(self, variables: Dict[str, str]) -> int:
+    def _build_once(self, argv: List[str], variables: Dict[str, str]) -> int:
         """The first shard to get here builds, and the others wait for its word."""
         folder, me = self._attempt.folder, str(self._attempt.shard)
-        heartbeat.prepare(folder + "/building")
-        builder = files.mark(folder + "/builder", me)
+        heartbeat.prepare(folder + "/" + layout.BUILDING)
+        builder = files.mark(folder + "/" + layout.BUILDER, me)
         if builder == me:
             try:
-                with heartbeat.beating(folder + "/building"):
-                    return self._build(variables)
+                with heartbeat.beating(folder + "/" + layout.BUILDING):
+                    return self._build(argv, variables)
             finally:
-                files.mark(folder + "/image", self.sha256 or _FAILED)
+                files.mark(folder + "/" + layout.IMAGE, self.sha256 or _FAILED)
         self._use_stored(self._await_build(builder))
         return 0
 
@@ -65,13 +66,15 @@ class Image:
         """The digest of the image that another shard builds."""
         folder = self._attempt.folder
         self._log.note("waiting for shard {} to build the image".format(builder))
-        listener = heartbeat.Listener(folder + "/building", self._attempt.run_folder + "/clock")
-        built = files.read_mark(folder + "/image")
+        listener = heartbeat.Pulse(
+            folder + "/" + layout.BUILDING, self._attempt.run_folder + "/" + layout.CLOCK
+        )
+        built = files.read_mark(folder + "/" + layout.IMAGE)
         while built is None:
             self._runner.sleep(0.5)
             if listener.has_stopped():
-                files.mark(folder + "/image", _LOST)  # which spares later shards the wait
-            built = files.read_mark(folder + "/image")
+                files.mark(folder + "/" + layout.IMAGE, _LOST)  # which spares later shards the wait
+            built = files.read_mark(folder + "/" + layout.IMAGE)
         if built == _LOST:
             detail = "shard {} was building the image, and gave no sign of life for {:g}s"
             raise InterruptedJobError("node_error", detail.format(builder, heartbeat.SILENCE))
@@ -79,15 +82,15 @@ class Image:
             raise InterruptedJobError("fail_fast")
         return built
 
-    def _build(self, variables: Dict[str, str]) -> int:
+    def _build(self, argv: List[str], variables: Dict[str, str]) -> int:
         files.private_folder(files.native(self._store))
-        folder = self._store + "/" + files.unique(".build-")
+        folder = self._store + "/" + files.unique(layout.NEW_IMAGE)
         os.mkdir(files.native(folder))
-        image = folder + "/image"
+        image = folder + "/" + "image"
         try:
             self._log.note("building the image")
             variables = dict(variables, SLURMGATE_JOB_IMAGE=image)
-            status = self._runner.run(self._attempt.spec["setup"] + self._spec["build"], variables)
+            status = self._runner.run(self._attempt.spec.setup + argv, variables)
             self._runner.end_processes()  # nothing may still be writing to it
             if status == 0 and (
                 os.path.islink(files.native(image)) or not os.path.isfile(files.native(image))
@@ -102,7 +105,7 @@ class Image:
 
     def _publish(self, image: str) -> None:
         digest = self._hash(image)
-        self._reference = self._store + "/" + digest
+        self._reference = layout.image(self._attempt.root, digest)
         os.chmod(files.native(image), 0o444)
         os.rename(files.native(image), files.native(self._reference))
         files.touch(self._reference)
@@ -110,7 +113,7 @@ class Image:
         self._log.note("image sha256 " + digest)
 
     def _use_stored(self, digest: str) -> None:
-        self._reference = self._store + "/" + digest
+        self._reference = layout.image(self._attempt.root, digest)
         if not files.exists(self._reference):
             raise InterruptedJobError("refused", "no image {} is stored".format(digest))
         with contextlib.suppress(OSError):

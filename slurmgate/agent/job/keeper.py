@@ -23,7 +23,7 @@ def main(arguments: List[str]) -> int:
     if not _become_the_keeper(folder) or _fork():
         return 0  # the agent waits for this process, and the job is nobody's child
     with contextlib.suppress(OSError):
-        files.mark(folder + "/note-spawned", job)
+        files.mark(layout.note(folder, layout.SPAWNED_NOTE), job)
     processes.adopt_orphans()
     child = _fork()
     if child == 0:
@@ -33,7 +33,7 @@ def main(arguments: List[str]) -> int:
     # Negative for a signal, as in the subprocess module.
     code = os.WEXITSTATUS(status) if os.WIFEXITED(status) else -os.WTERMSIG(status)
     with contextlib.suppress(OSError):
-        files.mark(folder + "/note-status", str(code))
+        files.mark(layout.note(folder, layout.STATUS_NOTE), str(code))
     return 0
 
 
@@ -43,10 +43,10 @@ def _fork() -> int:
 
 def _become_the_keeper(folder: str) -> bool:
     """`alive` appears once, and locked already, so a job that is starting never looks dead."""
-    prepared = files.native(folder + "/" + files.unique(".new-"))
+    prepared = files.native(folder + "/" + files.unique(layout.NEW))
     fcntl.flock(os.open(prepared, os.O_RDWR | os.O_CREAT | os.O_EXCL, 0o600), fcntl.LOCK_EX)
     try:
-        os.link(prepared, files.native(folder + "/alive"))
+        os.link(prepared, files.native(folder + "/" + layout.ALIVE))
     except FileExistsError:
         return False
     finally:

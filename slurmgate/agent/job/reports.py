@@ -4,7 +4,7 @@ import codecs
 import contextlib
 import os
 import stat
-from typing import Iterable, Iterator, List
+from typing import Iterable, Iterator, List, Sequence
 
 from .. import artifacts, files
 from .masking import Masker
@@ -18,7 +18,7 @@ _UTF_16 = {
 }
 
 
-def mask(work: str, patterns: List[str], values: Iterable[str]) -> bool:
+def mask(work: str, patterns: Sequence[str], values: Iterable[str]) -> bool:
     """Whether none holds a secret now. One that cannot be rewritten is removed."""
     secrets = [spelling for value in values for spelling in _as_xml(value)]
     if not secrets:

@@ -10,7 +10,7 @@ from typing import Any, Dict, List, Optional, Set, Union
 
 from .. import files
 from . import processes
-from .attempt import Attempt
+from .attempt import JobAttempt
 from .log import Log
 
 _ENDING_SIGNALS = (signal.SIGTERM, signal.SIGINT, signal.SIGHUP)
@@ -30,11 +30,9 @@ class InterruptedJobError(Exception):
 
 
 class Runner:
-    def __init__(self, attempt: Attempt, log: Log) -> None:
+    def __init__(self, attempt: JobAttempt, log: Log) -> None:
         self._attempt, self._log = attempt, log
-        self._marker = processes.marker(
-            attempt.spec["nonce"], attempt.spec["attempt"], attempt.shard
-        )
+        self._marker = processes.marker(attempt.spec.nonce, attempt.spec.attempt, attempt.shard)
         self._began = self._next_look = self._last_answer = time.monotonic()
         self._next_listing = self._next_lease_look = self._began
         self._signalled = False
@@ -109,7 +107,7 @@ class Runner:
         if self._log.failure:
             raise self._log.failure
         now = time.monotonic()
-        limit = self._attempt.spec["time_limit"]
+        limit = self._attempt.spec.time_limit
         if limit is not None and now - self._began > limit:
             raise InterruptedJobError("time_limit")
         if now >= self._next_look:
@@ -121,7 +119,7 @@ class Runner:
             cause = self._stop_cause(now) or self._lease_cause(now)
         except OSError:
             # A file server may hiccup, but a lease that cannot be read is not being renewed.
-            if now - self._last_answer > (self._attempt.spec["lease"] or 600):
+            if now - self._last_answer > (self._attempt.spec.lease or 600):
                 raise
             return
         if cause:
@@ -130,7 +128,7 @@ class Runner:
     def _stop_cause(self, now: float) -> Optional[str]:
         if now < self._next_listing:
             return self._attempt.stop_cause(at_a_glance=True)
-        self._next_listing = now + self._attempt.spec["shards"] / _LISTINGS_A_SECOND
+        self._next_listing = now + self._attempt.spec.shards / _LISTINGS_A_SECOND
         return self._attempt.stop_cause()
 
     def _lease_cause(self, now: float) -> Optional[str]:

@@ -15,7 +15,7 @@ from typing import Any, Dict, List
 
 from .. import artifacts, files, layout, pruning, trees
 from . import failures, images, reports
-from .attempt import NO_FOLDER, NOT_CHOSEN, NOT_WRITABLE, Attempt
+from .attempt import NO_FOLDER, NOT_CHOSEN, NOT_WRITABLE, JobAttempt
 from .log import Log
 from .runner import InterruptedJobError, Runner
 from .sidecar import Sidecar
@@ -29,8 +29,10 @@ _CANCEL_WAIT = 10.0
 def main(arguments: List[str]) -> int:
     folder, nonce, job, shard, restarts, *confirm = map(files.wire, arguments)
     try:
-        attempt = Attempt(folder, int(shard))
-        supervisor = Supervisor(attempt, confirm)  # signals are caught before the claim is taken
+        attempt = JobAttempt(folder, int(shard))
+        supervisor = ShardSupervisor(
+            attempt, confirm
+        )  # signals are caught before the claim is taken
         refusal = attempt.admit(nonce, job, int(restarts))
         if refusal:
             print("slurmgate: not starting: " + refusal, file=sys.stderr)
@@ -47,13 +49,13 @@ def _changed(how: str) -> InterruptedJobError:
     return InterruptedJobError("node_error", detail + how)
 
 
-class Supervisor:
-    def __init__(self, attempt: Attempt, confirm: List[str]) -> None:
+class ShardSupervisor:
+    def __init__(self, attempt: JobAttempt, confirm: List[str]) -> None:
         self._attempt, self._spec, self._confirm = attempt, attempt.spec, confirm
-        self._log = Log(attempt.folder, attempt.shard, self._spec["log_segment"])
+        self._log = Log(attempt.folder, attempt.shard, self._spec.log_segment)
         self._runner = Runner(attempt, self._log)
-        shared = self._spec.get("sibling")
-        self._sibling = Sidecar(shared, self._runner) if shared else None
+        shared = self._spec.sidecar
+        self._sidecar = Sidecar(shared, self._runner) if shared else None
         self._secrets: Dict[str, str] = {}
         self._record: Dict[str, Any] = {"node": os.uname()[1], "started_at": time.time()}
 
@@ -74,7 +76,7 @@ class Supervisor:
             detail = "the job's instructions are damaged ({})".format(type(error).__name__)
             return self._interrupt("node_error", detail)
         self._write_record(cause="exited", code=status, confirmed=confirmed)
-        if self._spec["fail_fast"] and (status or failures.reported(self._attempt)):
+        if self._spec.fail_fast and (status or failures.reported(self._attempt)):
             self._attempt.stop("fail_fast")
             self._attempt.discard_secrets()
         self._clear_tree()
@@ -98,13 +100,13 @@ class Supervisor:
         return _INTERRUPTED
 
     def _finish(self) -> None:
-        if self._sibling:
-            self._sibling.end()
+        if self._sidecar:
+            self._sidecar.end()
         self._runner.end_processes()
         self._log.write(b"", last=True)
-        attempt, patterns, secrets = self._attempt, self._spec["junit"], self._secrets.values()
+        attempt, patterns, secrets = self._attempt, self._spec.junit, self._secrets.values()
         if secrets and patterns and reports.mask(attempt.work, patterns, secrets):
-            files.mark("{}/note-{}".format(attempt.folder, layout.masked(attempt.shard)), "yes")
+            files.mark(layout.note(attempt.folder, layout.masked(attempt.shard)), "yes")
 
     def _clear_tree(self) -> None:
         """Many shards then need only as much room as those that run at once.
@@ -113,10 +115,9 @@ class Supervisor:
         cancel, the controller is about to do the same.
         """
         attempt, spec = self._attempt, self._spec
-        if spec["shards"] > 1 and not spec["keep_tree"]:
-            patterns = spec["artifacts"] + spec["junit"]
+        if spec.shards > 1 and not spec.keep_tree:
             with contextlib.suppress(OSError):
-                pruning.prune_shard(attempt.folder, attempt.shard, spec["shards"], patterns)
+                pruning.prune_shard(attempt.folder, attempt.shard, spec.shards, spec.patterns)
 
     def _write_record(self, **fields: Any) -> None:
         self._attempt.record(dict(self._record, ended_at=time.time(), **fields))
@@ -129,22 +130,22 @@ class Supervisor:
             raise InterruptedJobError("node_error", "the remote root is mounted noexec")
         self._prepare_tree()
         variables = self._variables()
-        argv = self._spec["argv"]
-        if self._spec["image"]:
-            image = images.Image(attempt, self._runner, self._log)
+        argv = self._spec.argv
+        if self._spec.image:
+            image = images.ImagePreparer(self._spec.image, attempt, self._runner, self._log)
             status = image.prepare(variables)
             if status:
                 self._record["detail"] = "the image build"
                 return status
             self._record["image"] = image.sha256
             argv = image.enter(argv, variables)
-        if self._sibling:
-            return self._sibling.run(self._spec["setup"] + argv, variables, attempt.work)
-        return self._runner.run(self._spec["setup"] + argv, variables)
+        if self._sidecar:
+            return self._sidecar.run(self._spec.setup + argv, variables, attempt.work)
+        return self._runner.run(self._spec.setup + argv, variables)
 
     def _prepare_tree(self) -> None:
         """Start only on the whole commit: with a file purged, a failing test could be left out."""
-        attempt, staged = self._attempt, self._attempt.folder + "/work"
+        attempt, staged = self._attempt, self._attempt.staged
         entries = trees.kept_entries(attempt.folder)
         if entries is None:
             raise _changed("the list of its files is missing or damaged")
@@ -160,19 +161,19 @@ class Supervisor:
             raise _changed(difference)
 
     def _variables(self) -> Dict[str, str]:
-        cache = self._attempt.root + "/cache"
+        cache = self._attempt.root + "/" + layout.CACHE
         os.makedirs(files.native(cache), mode=0o700, exist_ok=True)
-        variables = dict(self._spec["variables"], **self._secrets)
+        variables = dict(self._spec.variables, **self._secrets)
         variables["SLURMGATE_JOB_CACHE"] = cache
         variables["SLURMGATE_JOB_SHARD"] = str(self._attempt.shard)
-        for name in self._spec["work_variables"]:
+        for name in self._spec.work_variables:
             variables[name] = self._attempt.work
         return variables
 
     def _count_files(self) -> int:
         """Lets the controller tell a slow shared disk from files that were never made."""
-        found = artifacts.walk(self._attempt.work, self._spec["artifacts"] + self._spec["junit"])
-        return sum(1 for _ in itertools.islice(found, self._spec["max_files"]))
+        found = artifacts.walk(self._attempt.work, self._spec.patterns)
+        return sum(1 for _ in itertools.islice(found, self._spec.max_files))
 
     def _still_running(self) -> bool:
         if not self._confirm:  # with no scheduler, a stop mark comes before any cancel

@@ -8,6 +8,7 @@ from weakref import WeakKeyDictionary
 import trio
 from attrs import frozen
 
+from slurmgate.agent import layout
 from slurmgate.backends import keeper, options
 from slurmgate.backends.attempt import Attempt
 from slurmgate.backends.connections import Connections
@@ -120,7 +121,7 @@ class HostBackend(PersistentBackend):
             first += f"{self._pool.lock_dir}, and shows the workload only those"
         else:
             first = "Locks no GPU, and shows the workload none"
-        argv = ["PYTHON", "-I", "-S", f"{folder}/agent.py", "--keep", folder, "NONCE"]
+        argv = ["PYTHON", "-I", "-S", f"{folder}/{layout.AGENT}", "--keep", folder, "NONCE"]
         return f"# {first}\n{shlex.join([*argv, f'{plan.run_key}.1'])}"
 
     def scheduler_log(self, attempt: Attempt) -> Sequence[str]:

@@ -88,7 +88,7 @@ class KubernetesBackend(EphemeralBackend[_Pod]):
     def launch(self, plan: Plan) -> Launch:
         options.require_only(plan, _HONOURED)
         manifest.of_plan(self._site, plan, 1)  # for what it refuses
-        return Launch(sibling=manifest.EXCHANGE)
+        return Launch(sidecar=manifest.EXCHANGE)
 
     def describe(self, plan: Plan, folder: str) -> str:
         return json.dumps(manifest.of_plan(self._site, plan, 1), indent=2)

@@ -81,7 +81,7 @@ def job(
     spec = {name: value for name, value in base.get("spec", {}).items() if name not in _DROPPED}
     template = spec.get("template", {})
     idle = math.ceil(lease) + _LEASE_GRACE if lease else 0
-    holding = [EXCHANGE, f"{layout.run(ROOT, key)}/lease", idle, max(idle, _LEAST_UNUSED)]
+    holding = [EXCHANGE, f"{layout.run(ROOT, key)}/{layout.LEASE}", idle, max(idle, _LEAST_UNUSED)]
 
     def marked(given: Object, defaults: Object) -> Object:
         metadata = given.get("metadata", {})

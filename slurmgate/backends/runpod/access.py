@@ -18,8 +18,8 @@ from slurmgate.model.errors import (
     WorkspaceGoneError,
 )
 from slurmgate.ssh.routes import direct_route
+from slurmgate.workspace.agent_client import Range, read_ranges
 from slurmgate.workspace.folders import DEFAULT_ROOT, Workspace
-from slurmgate.workspace.ranges import Range, read_ranges
 from slurmgate.workspace.transport import Stream, Transport, pinned_ssh
 
 _LOOK_UP = 5.0

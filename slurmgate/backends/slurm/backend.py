@@ -36,7 +36,7 @@ from slurmgate.model.result import Check
 from slurmgate.model.settings import Settings, text
 from slurmgate.model.units import parse_duration
 from slurmgate.shipped import sbatch_script
-from slurmgate.workspace.callers import caller
+from slurmgate.workspace.channel import caller
 from slurmgate.workspace.jobfiles import Launch
 
 

@@ -2,6 +2,7 @@
 
 import shlex
 
+from slurmgate.agent import layout
 from slurmgate.backends.xpk.ownership import Marker
 from slurmgate.backends.xpk.settings import XpkSettings
 from slurmgate.model.plan import Plan
@@ -13,17 +14,24 @@ _TIME_TO_FINALIZE = 1800  # how long a pod outlasts its lease, or waits for its 
 # All that xpk's container runs. It keeps the pod while a controller may want it, and then ends as
 # the workload did. One line and no `$$`, since it passes through YAML and Kubernetes' expansion.
 _HOLD = (
-    ": {marker} run={root}/runs/{key}; began=$(date +%s); "
-    'while now=$(date +%s); seen=$(date -r "$run/lease" +%s 2>/dev/null || echo "$began"); '
+    ": {marker} run={run}; began=$(date +%s); "
+    'while now=$(date +%s); seen=$(date -r "$run/{lease}" +%s 2>/dev/null || echo "$began"); '
     '[ "$now" -lt {end} ] && [ $((now - seen)) -lt {idle} ]; do sleep 2; done; '
-    'status=$(readlink "$run"/attempt-*/note-status); '
+    'status=$(readlink "$run"/{status}); '
     'case "$status" in [0-9]*) exit "$status";; *) exit 75;; esac'
 )
 
 
 def hold(marker: Marker, plan: Plan) -> str:
     idle = marker.latest_end if plan.lease is None else round(plan.lease) + _TIME_TO_FINALIZE
-    return _HOLD.format(marker=marker, root=ROOT, key=marker.key, end=marker.latest_end, idle=idle)
+    return _HOLD.format(
+        marker=marker,
+        run=layout.run(ROOT, marker.key),
+        lease=layout.LEASE,
+        status=layout.note(layout.ATTEMPT + "*", layout.STATUS_NOTE),
+        end=marker.latest_end,
+        idle=idle,
+    )
 
 
 def create_cluster(settings: XpkSettings, marker: Marker) -> list[str]:

@@ -15,9 +15,8 @@ from slurmgate.backends.xpk.tally import Standing
 from slurmgate.model.errors import WorkspaceGoneError
 from slurmgate.model.observations import Cause, Job, Stage, Stop
 from slurmgate.model.tasks import open_tasks
-from slurmgate.workspace.agent_client import RemoteError
+from slurmgate.workspace.agent_client import Range, RemoteError, read_ranges
 from slurmgate.workspace.folders import Workspace
-from slurmgate.workspace.ranges import Range, read_ranges
 
 _PULSE = 2.0
 _AT_ONCE = 8  # hosts that are staged at a time; each reads the whole tree from git

@@ -69,7 +69,7 @@ MUTATIONS = (
         promise="Gone",
         what="a lease never lapses",
         file="slurmgate/agent/job/attempt.py",
-        sound='lease: Optional[float] = self.spec["lease"]',
+        sound="lease = self.spec.lease",
         broken="lease = None",
         test="tests/simulation/test_promises.py::test_the_promises_hold_on_random_schedules",
         sign="Gone: a workload outlived its lease",

@@ -3,13 +3,14 @@
 import pytest
 
 from slurmgate.agent.job import containers
+from slurmgate.agent.jobspec import ImageSpec
 
 PLACES = containers.Places("/r/a/work", "/r/cache", "/r/a/scratch-0")
 VARIABLES = {"PWD": "/r/a/work", "SLURMGATE_JOB_CACHE": "/r/cache", "TOKEN": "hunter2"}
 
 
 def command(runtime, gpus=False, files=()):
-    spec = {"runtime": runtime, "gpus": gpus, "mounts": ["/sets:/data:ro"]}
+    spec = ImageSpec(runtime, None, None, None, ["/sets:/data:ro"], gpus)
     argv = ["bash", "/r/a/script"]
     return containers.enter(
         spec, "/r/image", PLACES, "/r/a/script", argv, VARIABLES, files.__contains__

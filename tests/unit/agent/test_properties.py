@@ -75,7 +75,7 @@ def test_frames_are_bounded_before_and_after_expanding():
 
 
 ENTRIES = st.builds(
-    lambda mode, path, oid, size, lfs: manifest.Entry(mode, path, oid.hex(), size, *lfs),
+    lambda mode, path, oid, size, lfs: manifest.ManifestEntry(mode, path, oid.hex(), size, *lfs),
     st.sampled_from([b"100644", b"100755", b"120000", b"40000", b"160000"]),
     st.binary(min_size=1).map(lambda path: path.replace(b"\0", b" ")),
     st.binary(min_size=20, max_size=20),

@@ -1,0 +1,62 @@
+"""A job's instructions, which the controller writes and the job reads as job.json."""
+
+import json
+from typing import Dict, List, NamedTuple, Optional, Sequence
+
+from . import files, layout
+
+_MAX_SIZE = 4 << 20
+_SIDECAR_KEY = "sibling"  # how the field `sidecar` is stored
+
+
+class ImageSpec(NamedTuple):
+    runtime: str
+    name: Optional[str]
+    reuse: Optional[str]  # the digest of a stored image
+    build: Optional[List[str]]  # the command that builds one
+    mounts: Sequence[str]
+    gpus: bool
+
+
+class JobSpec(NamedTuple):
+    nonce: str
+    attempt: int
+    shards: int
+    setup: List[str]  # a command prefix that runs the setup lines and then its arguments
+    argv: List[str]
+    variables: Dict[str, str]
+    work_variables: Sequence[str]  # names of variables to set to the root of the tree
+    secrets: bool  # whether there is a file of secrets
+    image: Optional[ImageSpec]
+    sidecar: Optional[str]  # the folder shared with the container that runs the workload
+    lease: Optional[float]
+    time_limit: Optional[float]  # None if the scheduler enforces it
+    fail_fast: bool
+    log_segment: int
+    junit: Sequence[str]
+    artifacts: Sequence[str]
+    max_files: int
+    keep_tree: bool
+
+    @property
+    def patterns(self) -> List[str]:
+        """The patterns of all files that the controller will collect."""
+        return [*self.artifacts, *self.junit]
+
+
+def encode(spec: JobSpec) -> str:
+    fields = dict(spec._asdict(), image=spec.image and spec.image._asdict())
+    return json.dumps({_SIDECAR_KEY if k == "sidecar" else k: v for k, v in fields.items()})
+
+
+def read(attempt_folder: str) -> JobSpec:
+    """Read an attempt's instructions, ignoring unknown keys. Raises ValueError if damaged."""
+    stored = json.loads(files.read(attempt_folder + "/" + layout.SPEC, _MAX_SIZE).decode())
+    try:
+        fields = dict(stored, sidecar=stored.get(_SIDECAR_KEY))
+        fields.setdefault("keep_tree", False)  # earlier releases did not write it
+        image = fields["image"]
+        fields["image"] = ImageSpec(*(image[name] for name in ImageSpec._fields)) if image else None
+        return JobSpec(*(fields[name] for name in JobSpec._fields))
+    except (AttributeError, KeyError, TypeError):
+        raise ValueError(layout.SPEC + " is incomplete") from None
