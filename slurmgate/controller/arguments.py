@@ -18,7 +18,7 @@ def cluster(value: object) -> None:
 
 
 def request(value: object) -> None:
-    """The fields that a suite can set as well are checked where the two are merged."""
+    """Check a request's own fields. Those that a suite can also set are checked in config/."""
     if not isinstance(value, Request):
         raise _wrong("The request", value, "a slurmgate.Request")
     path("controller_dir", value.controller_dir, optional=False)
@@ -45,7 +45,7 @@ def path(name: str, value: object, optional: bool = True) -> None:
 
 
 def switches(**values: object) -> None:
-    """Strict, because the string "false" would count as true."""
+    """Accept only True and False, because the string "false" would count as true."""
     for name, value in values.items():
         if not isinstance(value, bool):
             raise _wrong(name, value, "True or False")

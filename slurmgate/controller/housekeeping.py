@@ -80,7 +80,7 @@ async def _remove(run: RunFolder) -> bool:
 
 
 def _is_finished(run: RunFolder, last: Snapshot | None, idle: float) -> bool:
-    """A closed run is kept until its deadline: it is what turns a late controller or job away."""
+    """Whether gc may take the run. A closed one stays until its deadline, to stop a late job."""
     plan, age = run.record.plan, time.time() - run.record.created_at
     if plan is None:
         return age > _DAY

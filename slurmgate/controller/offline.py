@@ -18,7 +18,7 @@ from slurmgate.workspace.folders import DEFAULT_ROOT
 
 
 def validate(request: Request, invocation: Invocation, cluster: Cluster) -> Source:
-    """The gate, and that the whole tree is at hand. A suite that is named is checked too."""
+    """Check the commit at the gate, that its whole tree is here, and the suite if one is named."""
     if request.suite is not None:
         source = prepare.prepare(cluster, request, invocation, "validate", dry_run=True).source
     else:
@@ -28,7 +28,7 @@ def validate(request: Request, invocation: Invocation, cluster: Cluster) -> Sour
 
 
 async def dry_run(cluster: Cluster, request: Request, invocation: Invocation) -> str:
-    """What would be submitted, made by the code that submits. Capitals are known only later."""
+    """Show what would be submitted. Words in capitals stand for values that a real run picks."""
     key = prepare.new_key() if request.run_key is None else prepare.checked_key(request.run_key)
     prepared = prepare.prepare(cluster, request, invocation, key, dry_run=True)
     plan, source = prepared.plan, prepared.plan.source

@@ -16,7 +16,7 @@ def first_look(snapshot: Snapshot, shards: int) -> float:
 
 
 def poll_interval(snapshot: Snapshot, shards: int, since_news: float) -> float:
-    """Each wait is as long as all those since the last news, within bounds for the phase."""
+    """The wait before the next query. It doubles from the last news, within the phase's bounds."""
     if _is_ending(snapshot, shards):
         least, most = 0.1, 30.0
     elif snapshot.claimed:

@@ -59,7 +59,7 @@ class LocalRecord:
 
 
 def settings_of(cluster: Cluster) -> dict[str, Any]:
-    """As JSON values, with paths that mean the same from any folder."""
+    """The cluster's settings as JSON values, with absolute paths and without credentials."""
 
     def plain(value: object) -> object:
         return value.total_seconds() if hasattr(value, "total_seconds") else os.fspath(value)  # type: ignore[call-overload]
@@ -104,7 +104,7 @@ class Records:
     def find(
         self, key: str, origin: Origin, cluster: Cluster | None, output: Path | None
     ) -> LocalRecord | None:
-        """The same key may have been used from several places, so the closest match counts."""
+        """The record that best matches, since one key may have been used from several places."""
 
         def closeness(record: LocalRecord) -> tuple[bool, bool, bool, float]:
             same_cluster = cluster is None or _address(record.cluster) == _address(cluster)
@@ -139,7 +139,7 @@ class Records:
         return next(iter(active.values()), mine[-1] if mine else None)
 
     def end(self, keys: Collection[str], cluster: Cluster) -> None:
-        """For runs that the cluster no longer has, which a bare command should not weigh."""
+        """Mark as ended the runs that gc removed, so that a bare command no longer picks them."""
         address = _address(cluster)
         gone = [r for r in self._read("*.json") if r.run_key in keys and r.state == ACTIVE]
         for record in gone:
@@ -183,7 +183,7 @@ class Records:
 
 
 def _still_active(oldest_first: Iterable[LocalRecord]) -> list[LocalRecord]:
-    """A run that is repeated into another output has two records, and one seal ends both."""
+    """The active records. A run repeated into another output has two, and one seal ends both."""
     active: dict[str, list[LocalRecord]] = {}
     for record in oldest_first:
         run = _short_digest([record.run_key, record.digest, record.settings])

@@ -100,7 +100,7 @@ class _Shard:
 
     @property
     def failed_by_itself(self) -> bool:
-        """A signal can kill a workload too, so a failure counts only if nothing was ending it."""
+        """Whether the workload failed while nothing was ending it: a signal also makes it fail."""
         undisturbed = self.confirmed or (self.stage is Stage.FAILED and not self.requeued)
         return bool(self.code) and undisturbed and self.stage is not Stage.COMPLETED
 
@@ -218,7 +218,7 @@ def queue_timeout(partition: str | None, reason: str, explanation: str) -> Stop:
 
 
 def ended_unclaimed(jobs: Sequence[Job]) -> Stop | None:
-    """Why an attempt is over though no job claimed it, unless a controller might yet submit one."""
+    """Why an unclaimed attempt is over. None if a controller might still submit another job."""
     if not all(job.stage in (Stage.CANCELLED, Stage.LOST) for job in jobs):
         return None
     lost = next((job for job in jobs if job.stage is Stage.LOST), None)
@@ -274,7 +274,7 @@ def _gravest(verdicts: Sequence[Verdict]) -> Verdict:
 
 
 def _judge_shard(plan: Plan, shard: _Shard, stop: Stop | None) -> Verdict:
-    """The first rule that fits decides."""
+    """The verdict on one shard, before its reports are read. The first rule that fits decides."""
     job, record, stage, code = shard.job, shard.record, shard.stage, shard.code
     if record and record.cause == "refused":
         reason = f"The job refused to start its workload: {record.detail}."

@@ -1,4 +1,4 @@
-"""The lifecycle's verbs on Slurm."""
+"""The Slurm back end: submit, observe and cancel a run's jobs."""
 
 import functools
 import math
@@ -80,7 +80,7 @@ class SlurmBackend(PersistentBackend):
         return [await prolog.account_for(self._programs, attempt, job) for job in jobs]
 
     async def stop(self, key: str, attempt: Attempt | None) -> None:
-        """scancel's exit status means little, so the queue is watched until it agrees."""
+        """Cancel, and watch the queue until the jobs are gone: scancel's status means little."""
         cancelled_at, warned = -math.inf, False
         for pause in backoff.pauses(0.05, 5.0, factor=1.6):
             try:

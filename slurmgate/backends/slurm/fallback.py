@@ -1,4 +1,4 @@
-"""What to do next for an attempt that has not started. Pure.
+"""Decides the next step for an attempt that has not started: submit, widen, wait or give up. Pure.
 
 Placements are tried in order. A queued job is widened to the next partition, and so keeps its
 age; a placement with another account or QOS needs a job of its own. The first job to start claims
@@ -14,8 +14,8 @@ from slurmgate.backends.slurm.ledger import ACCEPTED, REJECTED, Submission
 from slurmgate.model.observations import Cause, Job, Stage, Stop
 from slurmgate.model.plan import Placement
 
-# How long a job that may exist gets to show itself. Waiting is only thrift: the claim makes a
-# second sbatch safe.
+# How long to wait for the job of an unanswered sbatch. The wait only saves a duplicate: the claim
+# makes a second sbatch safe.
 LATE_JOB = 5.0
 _MAX_UNSEEN = 6
 _BETWEEN_FALLBACKS = 2.0  # lets the scheduler try each one before the next is added
@@ -155,7 +155,7 @@ def _next_submission(now: Situation, untried: Sequence[int]) -> Submit | None:
 
 
 def _avoiding(now: Situation) -> bool:
-    """Whether failed nodes are still kept out. One submission without that ends it."""
+    """Whether to exclude the nodes that failed. Once one job went without that, none has it."""
     return now.avoid_nodes and all(s.avoided for s in now.submissions)
 
 
@@ -179,7 +179,7 @@ def _is_queued_in(now: Situation, job: Job, placement: Placement) -> bool:
 
 
 def _same_terms(now: Situation, job: Job, placement: Placement) -> bool:
-    """Only the partition of a queued job can be changed."""
+    """Whether the job has the placement's account and QOS, which cannot be changed later."""
     own = next(
         (_placement(now, s.placement) for s in now.submissions if s.number == job.submission), None
     )
@@ -193,7 +193,7 @@ def _why_ended(job: Job) -> Stop:
 
 
 def _placement(now: Situation, index: int) -> Placement | None:
-    """The index was read from the run folder, so it may name nothing."""
+    """The placement with that index. The run folder can hold any index, so it may be None."""
     return now.placements[index] if 0 <= index < len(now.placements) else None
 
 

@@ -1,6 +1,6 @@
-"""Each sbatch call of an attempt, as noted in its folder before the call and after it.
+"""The record of an attempt's sbatch calls. Each is noted in its folder before and after the call.
 
-Whoever attends to the attempt next reads here what was tried, from any machine.
+The next controller reads here what was tried, from any machine.
 """
 
 from attrs import frozen

@@ -48,7 +48,7 @@ async def check(programs: Programs, queue: Queue, resources: Resources) -> Seque
 
 
 async def _request(programs: Programs, resources: Resources) -> list[Check]:
-    """A site may also demand what only the run will say, such as a time limit. That is no fault."""
+    """Try the resources with --test-only. Only a refusal that no run can avoid is a failure."""
     refusals = []
     for placement in resources.placements:
         if (argv := sbatch.trial(resources, placement)) is None:

@@ -1,7 +1,7 @@
 """Tells a job whose node failed its prolog from one that a person cancelled.
 
-Slurm would requeue the first. Ours may not be requeued, so it is cancelled, and looks just like the
-second. Only the node knows: it is drained, with that reason.
+Slurm normally requeues such a job. Ours has --no-requeue, so Slurm cancels it instead. The only
+trace is the node, which is drained with a reason that names the prolog.
 """
 
 from attrs import evolve

@@ -24,7 +24,7 @@ _JOB_ID = re.compile(r"([0-9]{1,10})(?:_([0-9]{1,10}))?")
 
 
 async def look_up(programs: Programs, attempt: Attempt, token: str, uid: int) -> Accounted:
-    """A failed or cut-short answer is an outage. Only a site with no accounting has no rows."""
+    """Ask sacct about one job or array. A failed or cut-short answer counts as an outage."""
     snapshot = attempt.snapshot
     minutes = math.ceil((snapshot.now - snapshot.staged_at + _CLOCK_SKEW) / 60)
     argv = (  # with a header, to end the line of a site's banner
@@ -47,7 +47,7 @@ async def look_up(programs: Programs, attempt: Attempt, token: str, uid: int) ->
 
 
 def parse(output: str, *, uid: int, name: str, folder: str, earliest: float) -> list[Job]:
-    """Ids are reused and sacct has no comment, so the working folder stands in for it."""
+    """The rows of this attempt. Job ids are reused, so uid, name, folder and time must match."""
     jobs = []
     for line in output.split("\n"):
         cells = line.split(SEPARATOR, len(FIELDS) - 1)

@@ -38,7 +38,7 @@ def command(
     queue_seconds: float,
     avoided_nodes: Sequence[str] = (),
 ) -> list[str]:
-    """All but the wrapper's own arguments. Ours come after the suite's, so ours win."""
+    """The sbatch command, but for the wrapper's arguments. Our options come last, so they win."""
     resources = plan.resources
     minutes = math.ceil(plan.time_limit / 60)
     # The latest end, with the shards one after another. A job that cannot make it is dropped.
@@ -70,7 +70,7 @@ def command(
 
 
 def trial(resources: Resources, placement: Placement) -> list[str] | None:
-    """Has Slurm judge a request and queue nothing. None if it asks for no more than a partition."""
+    """The --test-only command for a request. None if it asks for no more than a partition."""
     asked = _asked(resources, placement)
     if not resources.sbatch_args and not _flags(asked | {"partition": None}):
         return None
@@ -134,5 +134,5 @@ def read_answer(answer: Completed) -> Accepted | Rejected | Unclear:
 
 
 def is_passing(error: str) -> bool:
-    """Whether Slurm's words tell of a failure to answer, and not of an answer."""
+    """Whether the error means that slurmctld could not be reached, and not that it refused."""
     return bool(_NO_ANSWER.search(error))

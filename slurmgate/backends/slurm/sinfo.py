@@ -24,7 +24,7 @@ _HARMLESS = {
 
 
 @frozen
-class Row:
+class NodeRow:
     """One node in one partition. The counts are by GPU type, and "" is no type."""
 
     partition: str
@@ -47,7 +47,7 @@ async def free_gpus(programs: Programs) -> GpuReport:
     return report(rows)
 
 
-def parse_rows(output: str) -> list[Row]:
+def parse_rows(output: str) -> list[NodeRow]:
     rows = []
     for line in output.splitlines():
         cells = [cell.strip() for cell in line.split(SEPARATOR)]
@@ -57,7 +57,7 @@ def parse_rows(output: str) -> list[Row]:
         total = parse_gres(gres)
         usable = available == "up" and _takes_jobs(state)
         idle = _unused(total, parse_gres(used)) if usable else Counter()
-        rows.append(Row(partition, node, total, idle))
+        rows.append(NodeRow(partition, node, total, idle))
     return rows
 
 
@@ -70,7 +70,7 @@ def parse_gres(text: str) -> Counter[str]:
     return +counts
 
 
-def report(rows: Sequence[Row]) -> GpuReport:
+def report(rows: Sequence[NodeRow]) -> GpuReport:
     total: Counter[tuple[str, str]] = Counter()
     idle: Counter[tuple[str, str]] = Counter()
     node_total: dict[str, int] = {}

@@ -1,4 +1,4 @@
-"""Slurm's words for states and reasons, in the lifecycle's terms and in plain ones."""
+"""Translates Slurm's job states into stages, and its pending reasons into plain words."""
 
 import re
 
@@ -95,7 +95,7 @@ def explain(reason: str) -> str:
 
 
 def is_hopeless(job: Job) -> bool:
-    """With several partitions Slurm shows the reason for just one, so nothing can be concluded."""
+    """Whether it can never start. With several partitions, Slurm's reason is for only one."""
     forever = next(
         (never for pattern, _, never in _REASONS if re.match(pattern, job.reason)), False
     )

@@ -50,7 +50,7 @@ class Submitter:
         await self._cancel_losers()
 
     def _tell_rejection(self, verdict: str = "") -> None:
-        """Slurm's words are a warning only if the verdict is not about to give them."""
+        """Warn of the last rejection, unless the verdict is about to quote it."""
         rejection, self._rejection = self._rejection, None
         if rejection and rejection[1] not in verdict:
             message = "Slurm rejected the job for {}: {}.".format(*rejection)
@@ -145,7 +145,7 @@ class Submitter:
         return f"{ledger.REJECTED} {words}"
 
     async def _widen(self, step: fallback.Widen) -> None:
-        """scontrol can fail and still apply the change, so only the queue is believed."""
+        """Add a partition to a queued job. scontrol can fail and still do it, so squeue decides."""
         attempt, token = self._attempt, step.job.token
         target = step.partitions.rpartition(",")[2]
         for tries in itertools.count(1):
@@ -168,7 +168,7 @@ class Submitter:
         self._unwidenable |= {step.placement}
 
     async def _cancel_losers(self) -> None:
-        """Only now that the claim is known: until then any of the jobs might have won it."""
+        """Cancel the other jobs once one holds the claim. Until then, any of them might win it."""
         attempt = self._attempt
         while attempt.snapshot.winner:
             jobs = attempt.jobs

@@ -66,7 +66,7 @@ def reported_ids(snapshot: Snapshot) -> list[str]:
 
 
 def may_yet_appear(snapshot: Snapshot, seen: Collection[int]) -> bool:
-    """An unanswered sbatch can still make a job, which could not run but would queue."""
+    """Whether an unanswered sbatch may still make a job. It could not run, but would queue."""
     unanswered = (made for made in ledger.read(snapshot) if made.answer in (None, ledger.UNCLEAR))
     return any(made.number not in seen and 0 <= made.age < _LATE_JOB for made in unanswered)
 
