@@ -72,7 +72,7 @@ class Relay:
 
     def _accept(self):
         while not self._closed:
-            if not select.select([self._listener], [], [], 0.05)[0]:
+            if not _is_readable(self._listener, 0.05):
                 continue
             client, _ = self._listener.accept()
             self.accepted += 1
@@ -186,3 +186,10 @@ def relayed_config(lab, relay, folder):
     for path in (pins, config):
         path.chmod(0o600)
     return config
+
+
+def _is_readable(connection, seconds):
+    """select() cannot take the high descriptors of a long chaos campaign."""
+    poller = select.poll()
+    poller.register(connection, select.POLLIN)
+    return bool(poller.poll(1000 * seconds))

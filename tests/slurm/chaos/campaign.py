@@ -39,7 +39,7 @@ def conduct(site, numbers, seed, at_once, seconds):
             found[audit.CRASH] = traceback.format_exc()
         audit.wait_for_quiet(trial)
         found = audit.violations(trial, site.history()) | found
-        click.echo(f"({number}!)" if found else ".", nl=False, err=True)
+        click.echo(f"\n{trial}: {found}\n" if found else ".", nl=False, err=True)
         return trial, found
 
     pool = ThreadPoolExecutor(at_once)
