@@ -1,4 +1,7 @@
-"""Each test worker has one real lab, and each test a `site` of its own on it."""
+"""Shared fixtures, and the guard that keeps labs out of the folders that need none.
+
+Each test worker has one real lab, and each test a `site` of its own on it.
+"""
 
 import os
 import shutil
@@ -16,6 +19,10 @@ from tests.support.site import Site
 settings.register_profile("seeded", derandomize=True, deadline=None, database=None)
 settings.load_profile("seeded")
 
+NO_LAB_FOLDERS = ("tests/unit", "tests/simulation")
+SLURM_FIXTURES = {"lab", "make_lab"}
+LAB_MARKERS = {"slurm", "kubernetes", "nfs"}
+
 
 def pytest_addoption(parser):
     parser.addoption("--all", action="store_true", help="also run the tests marked extended")
@@ -31,12 +38,14 @@ def pytest_configure(config):
         os.environ["REMOTE_DISK"] = disk
 
 
+@pytest.hookimpl(tryfirst=True)  # before -m and -k, which would hide tests from the guard
 def pytest_collection_modifyitems(config, items):
     for item in items:
-        if {"lab", "make_lab"} & set(item.fixturenames):
+        if SLURM_FIXTURES & set(item.fixturenames):
             item.add_marker("slurm")
         if item.path.is_relative_to(config.rootpath / "tests/nfs"):
             item.add_marker("nfs")
+    _refuse_misplaced_tests(config, items)
     possible = {"extended": config.getoption("--all"), "nfs": disks.in_guest()}
 
     def wanted(item):
@@ -44,6 +53,25 @@ def pytest_collection_modifyitems(config, items):
 
     config.hook.pytest_deselected(items=[item for item in items if not wanted(item)])
     items[:] = filter(wanted, items)
+
+
+def _needs_no_lab(config, item):
+    return any(item.path.is_relative_to(config.rootpath / folder) for folder in NO_LAB_FOLDERS)
+
+
+def _refuse_misplaced_tests(config, items):
+    """Fail the collection if a test in a no-lab folder asks for a lab."""
+    misplaced = [
+        item.nodeid
+        for item in items
+        if _needs_no_lab(config, item)
+        and ("kube" in item.fixturenames or LAB_MARKERS & {m.name for m in item.iter_markers()})
+    ]
+    if misplaced:
+        raise pytest.UsageError(
+            f"Tests in {' and '.join(NO_LAB_FOLDERS)} may not use a lab. Move these to the folder "
+            "of the lab that they need, such as tests/slurm:\n  " + "\n  ".join(misplaced)
+        )
 
 
 @pytest.fixture(autouse=True)

@@ -90,19 +90,3 @@ def test_a_closed_output_leaves_the_run_alone(site):
         assert b"passed" in process.stderr.read()
     assert process.returncode == 0
     assert site.log().endswith("1000\n")
-
-
-def test_completion(tmp_path):
-    (tmp_path / "slurmgate.toml").write_text('[suites.unit]\n[suites."u$(x)"]\n[suites.gpu]\n')
-    script = """
-        eval "$(_SLURMGATE_COMPLETE=bash_source slurmgate)"
-        try() { COMP_WORDS=("$@"); COMP_CWORD=$(($# - 1)); _slurmgate_completion slurmgate; }
-        try slurmgate fin; try slurmgate run --suite u; echo "${COMPREPLY[@]}"
-    """
-    program = tmp_path / "slurmgate"
-    program.write_text(f"#!/bin/sh\nexec {' '.join(SLURMGATE)}\n")
-    program.chmod(0o755)
-    env = {"PATH": f"{tmp_path}:{os.environ['PATH']}"}
-    assert (
-        subprocess.check_output(["bash", "-c", script], cwd=tmp_path, env=env) == b"finalize unit\n"
-    )

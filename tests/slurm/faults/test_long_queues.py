@@ -2,16 +2,12 @@
 
 import json
 import shutil
-from pathlib import Path
 
 import pytest
 
 import slurmgate
-from slurmgate.backends.slurm import sbatch
-from slurmgate.model.plan import Placement
 from tests.support.labs import eventually
 from tests.support.outcomes import Hold
-from tests.support.plans import plan
 from tests.support.site import Site
 from tests.support.site_faults import cancel, run
 
@@ -74,15 +70,6 @@ def test_a_queued_job_is_cancelled_even_if_squeue_fails(site):
         in site.finalize("--cancel-if-active", "--deadline-seconds=15", expect=7).text
     )
     assert not site.live_jobs(site.key)
-
-
-def test_the_manual_gives_the_deadline_of_an_array_that_never_starts():
-    asked = {"folder": "/r", "comment": "c", "queue_seconds": 1800}
-    argv = sbatch.command(plan(shards=1000, time_limit=3600.0), Placement(), **asked)
-    [minutes] = [int(w[15:-7]) for w in argv if w.startswith("--deadline=now+")]
-
-    manual = Path(__file__).parents[3].joinpath("docs/commands.md").read_text()
-    assert f"{round((minutes - 60) / 1440)} days for 1,000 shards of an hour" in manual
 
 
 def test_list_reads_no_report(site):

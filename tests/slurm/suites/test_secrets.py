@@ -6,7 +6,6 @@ from pathlib import Path
 
 import pytest
 
-from slurmgate.agent.job import reports
 from slurmgate.lab import processes
 from tests.support.labs import descendants, eventually
 from tests.support.outcomes import Hold, evidence
@@ -72,14 +71,6 @@ def test_a_printed_secret_is_found_nowhere(site, hidden):
     assert "got ***" in command.text
     assert "got ***" in (site.output / "artifacts/reports/junit.xml").read_text()
     hidden.assert_nowhere()
-
-
-@pytest.mark.parametrize("encoding", ["utf-8", "utf-16", "utf-16-be", "latin-1"])
-def test_a_report_is_masked_in_its_own_encoding(tmp_path, encoding):
-    report = tmp_path / "junit.xml"
-    report.write_text("<failure>é clé&amp;1</failure>", encoding)
-    assert reports.mask(str(tmp_path), ["*.xml"], ["clé&1"])
-    assert report.read_text(encoding) == "<failure>é ***</failure>"
 
 
 def test_nor_after_a_cancel(site, hidden):

@@ -1,15 +1,14 @@
-"""`slurmgate gpus` on this machine with stand-in tools, and on the lab's Slurm."""
+"""`slurmgate gpus` on this machine with stand-in tools."""
 
 import asyncio
 import json
 import os
 
 import pytest
-import trio
 
 import slurmgate
+from tests.support.gpu_reports import look
 from tests.support.gpus import install_nvidia_smi
-from tests.support.labs import eventually
 from tests.support.runner import Runner
 
 
@@ -24,14 +23,6 @@ def runner(tmp_path):
     with Runner(tmp_path) as made:
         made.env = {"GITHUB_OUTPUT": tmp_path / "set", "GITHUB_STEP_SUMMARY": tmp_path / "page"}
         yield made
-
-
-def look(cluster):
-    async def ask():
-        async with slurmgate.connect(cluster) as controller:
-            return await controller.gpus()
-
-    return trio.run(ask)
 
 
 def test_tiers_outputs_and_summary_with_no_repository(cards, runner, tmp_path):
@@ -97,30 +88,3 @@ def test_amd_beside_a_useless_nvidia_smi_through_asyncio(cards, tmp_path):
 def test_a_back_end_with_no_standing_gpus_refuses_by_name():
     with pytest.raises(slurmgate.InputError, match="runpod back end has no standing GPUs"):
         look(slurmgate.RunPod(api_key="unused", api_url="http://127.0.0.1:9", image="unused"))
-
-
-def test_slurm_by_partition(site):
-    def idle():
-        report = look(site.cluster())
-        assert report.gpu_count == 6
-        return report.idle_gpu_count, {p.partition: p.idle for p in report.partitions}
-
-    def control(*words):
-        site.lab.run("scontrol", *words, admin=True)
-
-    node = site.lab.run("sinfo", "-hN", "-pcompute-0", "-o%N").stdout.split()[0]
-    site.shim("sinfo", 'printf "Welcome\\nto the site"; exec $REAL "$@"')
-    control("create", "PartitionName=both", "Nodes=ALL")
-    try:
-        site.lab.run("sbatch", "-pcompute-1", "--gpus=1", "-o/dev/null", "--wrap=sleep 600")
-        eventually(lambda: [job["state"] for job in site.jobs()] == ["RUNNING"])
-        control("update", f"NodeName={node}", "State=DRAIN", "Reason=test")
-        count, partitions = idle()
-        assert (count, partitions["compute-0"], partitions["compute-1"]) == (3, 2, 1)
-        assert "both" in partitions
-    finally:
-        control("update", f"NodeName={node}", "State=RESUME")
-        control("delete", "PartitionName=both")
-    site.shim("sinfo", "echo 'Unable to contact slurm controller' >&2; exit 1")
-    with pytest.raises(slurmgate.InfrastructureError, match="sinfo failed: Unable"):
-        idle()

@@ -2,36 +2,15 @@
 
 import os
 import shutil
-import signal
-import subprocess
-import sys
-from pathlib import Path
 
 import pytest
 
-from tests.support.runner import Command
-
-SCRIPTS = Path(__file__).parents[3] / "scripts"
+from tests.support.ci_scripts import SCRIPTS, call, step_variables
 
 
 @pytest.fixture
 def variables(tmp_path):
-    """What a step sees once slurmgate is installed."""
-    (tmp_path / "action home").mkdir()
-    (tmp_path / "action home/venv").symlink_to(sys.prefix)
-    return {
-        "PATH": os.environ["PATH"],
-        "HOME": str(tmp_path),
-        "ACTION_HOME": str(tmp_path / "action home"),
-        "RUNNER_TEMP": str(tmp_path),
-        "GITHUB_RUN_ID": "12",
-        "GITHUB_RUN_ATTEMPT": "3",
-    }
-
-
-def call(script, *arguments, env, cwd=None):
-    argv = [shutil.which("bash"), SCRIPTS / script, *arguments]
-    return subprocess.run(argv, env=env, cwd=cwd, capture_output=True, text=True)
+    return step_variables(tmp_path)
 
 
 def write_program(path, body):
@@ -77,27 +56,6 @@ def test_bad_arguments_start_nothing(run_flags, arguments, cause):
     done = run_flags(arguments=arguments)
     assert (done.returncode, done.stdout) == (2, "")
     assert cause in done.stderr
-
-
-@pytest.mark.parametrize("number", [signal.SIGINT, signal.SIGKILL], ids=lambda n: n.name)
-def test_a_signal_to_the_step_leaves_no_job(site, variables, number):
-    site.repo.commit({"slurmgate.py": "raise SystemExit('imported from the checkout')\n"})
-    variables |= {"PYTHONPATH": str(site.repo.path), "ACTION_OUTPUT": str(site.output)}
-    variables["ACTION_ARGUMENTS"] = f"--remote-root {site.root} -- sh -c 'echo ready; sleep 600'"
-    setup = ("setup-ssh", "--directory", f"{variables['ACTION_HOME']}/ssh")
-    assert call("action/slurmgate.sh", *setup, env=variables | site.lab.ci_secrets).returncode == 0
-
-    step = Command(["bash", SCRIPTS / "action/run.sh"], site.repo.path, variables, site.folder)
-    try:
-        step.wait_for("ready\n").process.send_signal(number)
-        step.wait(130 if number == signal.SIGINT else -number)
-    finally:
-        step.kill()
-    finalize = ("finalize", "--cancel-if-active")
-    done = call("action/slurmgate.sh", *finalize, env=variables, cwd=site.repo.path)
-    assert done.returncode == 0, done.stderr
-    assert [job["state"] for job in site.jobs()] == ["CANCELLED"]
-    assert site.result()["outcome"] == "cancelled"
 
 
 def test_a_failed_install_saw_no_secret_and_is_not_a_failed_test(variables, tmp_path):

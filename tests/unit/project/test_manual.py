@@ -1,10 +1,7 @@
 """The manual's samples work, and its links lead somewhere."""
 
 import json
-import os
 import re
-import shlex
-import shutil
 import tomllib
 from pathlib import Path
 from urllib.parse import unquote
@@ -12,45 +9,12 @@ from urllib.parse import unquote
 import click
 import pytest
 from click.testing import CliRunner
-from markdown_it import MarkdownIt
 
 from slurmgate.cli import commands
 from slurmgate.model.clusters import KINDS
-from tests.support.projects import lend_pytest
+from tests.support.manual import PAGES, ROOT, blocks, calls, inline, samples
 from tests.support.repos import Repo
 from tests.support.ssh_keys import make_key
-
-ROOT = Path(__file__).parents[3]
-PAGES = {
-    str(path.relative_to(ROOT)): MarkdownIt().enable("table").parse(path.read_text())
-    for path in sorted([*ROOT.glob("*.md"), *ROOT.glob("docs/**/*.md")])
-}
-
-
-def blocks(page, *languages):
-    return [t.content for t in PAGES[page] if t.type == "fence" and t.info in languages]
-
-
-def inline(page, kind):
-    return [child for token in PAGES[page] for child in token.children or () if child.type == kind]
-
-
-def samples(*languages, having=""):
-    found = [
-        pytest.param(text, id=f"{page}-{number}")
-        for page in PAGES
-        for number, text in enumerate(blocks(page, *languages))
-        if re.search(having, text)
-    ]
-    assert found
-    return found
-
-
-def calls(script):
-    """The arguments of each slurmgate command in some lines of shell."""
-    start = r"(?:^|[;(|&])\s*(?:\$ )?(?:\w+=\S* +)*slurmgate ((?:\"[^\"\n]*\"|[^;)|&>\n])+)"
-    found = re.findall(start, script.replace("\\\n", " "), re.MULTILINE)
-    return [shlex.split(arguments, comments=True) for arguments in found]
 
 
 def invoke(*arguments, env=None):
@@ -94,33 +58,6 @@ def test_a_wrong_command_would_be_noticed(line):
     (arguments,) = calls(line)
     with pytest.raises((AssertionError, click.UsageError)):
         parse(arguments, whole=False)
-
-
-@pytest.mark.parametrize("script", samples("sh", having="mycluster"))
-def test_the_commands_for_mycluster_run_on_the_lab(script, site, lab):
-    # ssh takes the home folder from the password file, so a script gives it the test's config.
-    config, ssh = site.folder / "ssh-config", site.folder / "bin" / "ssh"
-    alias = rf"(?m)^Host {re.escape(lab.ssh_host)}$"
-    text, renamed = re.subn(alias, "Host mycluster", lab.ssh_config.read_text())
-    assert renamed == 1
-    config.write_text(text)
-    ssh.parent.mkdir()
-    ssh.write_text(f'#!/bin/sh\nexec {shutil.which("ssh")} -F {shlex.quote(str(config))} "$@"\n')
-    ssh.chmod(0o755)
-    if "pytest" in script:
-        site.repo.commit({"test_sum.py": "def test_sum():\n    assert 1 + 1 == 2\n"})
-        program = lab.bin_dir / "pytest"
-        program.write_text(f'#!/bin/sh\nPYTHONPATH={lend_pytest(lab)} python3 -S -m pytest "$@"\n')
-        program.chmod(0o755)
-    site.env = {"PATH": f"{ssh.parent}:{os.environ['PATH']}"}
-    site.env["SLURMGATE_REMOTE_ROOT"] = str(site.root)
-
-    # The others are for another machine, or for this one's own GPUs.
-    lines = [each for each in calls(script) if "mycluster" in each or "--backend" not in each]
-    assert lines
-    for arguments in lines:
-        site.cli(*arguments)
-    assert not site.live_jobs()
 
 
 def named_files(table):

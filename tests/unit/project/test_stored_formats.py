@@ -8,9 +8,7 @@ markers.json has what each back end would have written on that run's job, pod or
 
 import hashlib
 import json
-import os
 import shutil
-from pathlib import Path
 from types import SimpleNamespace
 
 import pytest
@@ -24,12 +22,9 @@ from slurmgate.backends.xpk import ownership as xpk
 from slurmgate.controller.records import Origin, Records
 from slurmgate.model import codec
 from slurmgate.model.plan import RunRecord
-from tests.support.outcomes import snapshot
+from tests.support.format_1 import KEY, PUBLIC_KEY, SAMPLE
 
-SAMPLE = Path(__file__).parents[2] / "fixtures" / "format-1"
-PUBLIC_KEY = (SAMPLE / "signing-key.pub").read_bytes()
 MARKERS = json.loads((SAMPLE / "markers.json").read_text())
-KEY = "sample-1"
 COMMIT = "5695fc0d2cc7d4883d80fe17064ac01eb3111355"
 DIGEST = "ae11fd5dbb846131214c01aacd14e700247c63a45cca687f8b59e5d9b056b9a5"
 
@@ -95,27 +90,6 @@ def test_the_plan_keeps_its_digest():
 
     assert record.plan.digest == record.digest == DIGEST
     assert_nothing_lost(codec.plain(record), path)
-
-
-def test_the_run_folder_gives_its_verdict_and_evidence(site, lab):
-    folder = shutil.copytree(SAMPLE / "run-folder", site.root / "runs" / KEY)
-    for stored in list(folder.rglob("*.mark")):
-        stored.with_suffix("").symlink_to(stored.read_text())
-        stored.unlink()
-    for path in (site.root, *site.root.rglob("*")):
-        os.lchown(path, lab.uid, -1)
-        if path.is_dir():
-            path.chmod(0o700)
-
-    result = slurmgate.resume(site.cluster(), KEY, output=site.output)
-
-    then = slurmgate.verify(SAMPLE / "evidence", public_key=PUBLIC_KEY)
-    assert (result.outcome, result.complete) == ("passed", True)
-    for name in ("reason", "exit_code", "suite", "source", "request_sha256", "jobs", "tests"):
-        assert getattr(result, name) == getattr(then, name)
-    assert site.log() == "hello from the sample\n"
-    assert snapshot(site.output / "artifacts") == snapshot(SAMPLE / "evidence/artifacts")
-    assert not site.jobs()
 
 
 def test_a_slurm_job_is_still_ours():

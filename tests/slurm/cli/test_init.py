@@ -1,0 +1,40 @@
+"""The files that init writes run on the lab."""
+
+import os
+import subprocess
+import sys
+
+import yaml
+
+from slurmgate.config.starter import GITLAB
+
+
+def test_the_gitlab_job_and_config_run_as_written(site, tmp_path):
+    assert "Next:" in site.cli("init", "--gitlab").stdout
+    files = {n: (site.repo.path / n).read_text() for n in ("slurmgate.toml", GITLAB.path)}
+    candidate, controller = site.repo.head, site.repo.commit(files)
+    site.repo.git("update-ref", "refs/remotes/origin/main", controller)
+    job = yaml.safe_load(files[GITLAB.path])["slurm"]
+    gate = tmp_path / "gate"
+    gate.mkdir()
+    (gate / "venv").symlink_to(sys.prefix)  # in place of before_script, which downloads
+    variables = {
+        **site.lab.ci_secrets,
+        "PATH": os.environ["PATH"],
+        "HOME": str(tmp_path),
+        "GATE": str(gate),
+        "CI_JOB_ID": site.key,
+        "CI_COMMIT_SHA": controller,
+        "SOURCE_SHA": candidate,
+        "SLURM_UID": str(site.lab.uid),
+        "SLURMGATE_REMOTE_ROOT": str(site.root),
+    }
+    for part in ("script", "after_script"):
+        argv = ["bash", "-eo", "pipefail", "-c", "\n".join(job[part])]
+        subprocess.run(argv, cwd=site.repo.path, env=variables, check=True)
+
+    output = site.repo.path / "slurm-evidence"
+    assert site.result(output)["outcome"] == "passed"
+    assert site.result(output)["source"]["admission"] == "branch"
+    assert f"Commit {candidate} is on" in site.log(output)
+    assert not gate.exists()
