@@ -287,7 +287,7 @@ class ActiveRun:
                 run = await workspace.find(self.key)  # an attempt that appears later sees the mark
                 if run and run.attempts and run.record.plan:
                     attempt = Attempt(run.record.plan, run.attempt(run.attempts[-1]), self.notify)
-                    await attempt.folder.close(run.stopped or stop)
+                    await attempt.folder.shut(run.stopped or stop)
             except RemoteError as error:
                 self.notify(Notice(f"{error} Cancelling all the same.", warning=True))
         await self.backend.stop(self.key, attempt)
@@ -341,7 +341,10 @@ class ActiveRun:
             self.adopt(found)
         assert self._run
         with self._warning_on_failure():
-            await self._run.stop(stop)
+            stop = await self._run.stop(stop)
+            run = await self._run.workspace.find(self.key)  # an attempt may have just appeared
+            if run and run.attempts:
+                await run.attempt(run.attempts[-1]).shut(stop)
         await self.backend.stop(self.key, None)
 
     async def _fail(self, error: SlurmgateError) -> None:

@@ -200,7 +200,7 @@ class Monitor:
             if whole_run:
                 stop = await folder.run.stop(stop)
             await folder.stop(stop)
-            await folder.close(stop)
+            await folder.shut(stop)
         except RemoteError as error:
             self.attempt.notify(Notice(f"{error} Cancelling all the same.", warning=True))
         done.set()

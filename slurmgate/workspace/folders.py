@@ -201,6 +201,12 @@ class AttemptFolder:
     async def stop(self, stop: Stop) -> None:
         await self._mark(layout.STOP, str(stop))
 
+    async def shut(self, stop: Stop) -> None:
+        """Close a stopped attempt, and delete its secrets, which no shard will now come to take."""
+        await self.close(stop)
+        if (plan := self.run.record.plan) and plan.workload.secrets:
+            await self.agent.do("remove", f"{self.path}/{layout.SECRETS}")
+
     async def note(self, name: str, value: str) -> str:
         """Record something for the back end, once. Returns the value that won."""
         return await self._mark(layout.NOTE + name, value)

@@ -2,11 +2,13 @@
 
 import os
 import secrets
+import signal
 from pathlib import Path
 
 import pytest
 
 from slurmgate.lab import processes
+from tests.support.forked import ForkingSite, Pause
 from tests.support.labs import descendants, eventually
 from tests.support.outcomes import Hold, evidence
 
@@ -102,3 +104,17 @@ def test_nor_after_a_run_that_never_started(site, hidden):
     assert "split" not in site.log()
     site.lab.run("scancel", "--name=filler")
     hidden.assert_nowhere()
+
+
+@pytest.mark.parametrize("step", ["publish_attempt", "intent", "answer"])
+def test_a_signal_before_the_job_starts_removes_the_secrets_file(lab, tmp_path, step):
+    with ForkingSite(lab, tmp_path) as site:
+        site.fill("compute-1")
+        site.env = Secrets(site).env
+        run = site.start("true", "--secret", "TOKEN", pause=Pause("after", step)).wait_for_pause()
+        assert list(site.root.rglob("secrets"))
+
+        run.process.send_signal(signal.SIGINT)
+        run.go_on().wait(130)
+
+        assert not list(site.root.rglob("secrets"))
