@@ -17,6 +17,8 @@ from slurmgate.model.text import printable
 from slurmgate.workspace.folders import Workspace
 from slurmgate.workspace.jobfiles import Launch
 
+REMIND_EVERY = 60.0  # seconds between two reports of the same reason for waiting
+
 
 @frozen
 class Place:

@@ -33,8 +33,8 @@ class Connections:
         return client
 
     def close(self, name: Hashable) -> None:
-        if link := self._connections.pop(name, None):
-            link.close()
+        if connection := self._connections.pop(name, None):
+            connection.close()
 
     def close_all(self) -> None:
         for name in list(self._connections):

@@ -2,18 +2,21 @@
 
 import contextlib
 from abc import ABC, abstractmethod
-from collections.abc import Mapping, Sequence
+from collections.abc import Awaitable, Callable, Iterable, Mapping, Sequence
 from typing import Generic, TypeVar
 
 import trio
 
 from slurmgate.backends import keeper
 from slurmgate.backends.attempt import Attempt
-from slurmgate.backends.base import Place
-from slurmgate.model.errors import WorkspaceGoneError
+from slurmgate.backends.base import REMIND_EVERY, Place
+from slurmgate.model.errors import InfrastructureError, WorkspaceGoneError
+from slurmgate.model.events import Notify, Waiting
 from slurmgate.model.plan import Plan
+from slurmgate.model.tasks import open_tasks
 from slurmgate.workspace.folders import Workspace
 
+T = TypeVar("T")
 M = TypeVar("M")  # what the back end knows of one machine
 
 _TIME_TO_COLLECT = 3600
@@ -23,6 +26,24 @@ def latest_end(plan: Plan, now: float) -> int:
     """When no controller can need a machine any longer that is asked for now."""
     longest = max(plan.controller_timeout, plan.queue_timeout + plan.time_limit)
     return round(now + longest + _TIME_TO_COLLECT)
+
+
+async def try_each(
+    items: Iterable[T], act: Callable[[T], Awaitable[None]]
+) -> list[tuple[T, InfrastructureError]]:
+    """Act on all items at once, and return the failures, so that one does not stop the rest."""
+    failures = []
+
+    async def try_one(item: T) -> None:
+        try:
+            await act(item)
+        except InfrastructureError as error:
+            failures.append((item, error))
+
+    async with open_tasks() as tasks:
+        for item in items:
+            tasks.start_soon(try_one, item)
+    return failures
 
 
 class EphemeralBackend(ABC, Generic[M]):
@@ -70,3 +91,27 @@ class EphemeralBackend(ABC, Generic[M]):
 
     def _machine_of(self, attempt: Attempt) -> M:
         return self._opened[attempt.folder.run.workspace]
+
+
+class WaitReporter:
+    """Speaks when the reason changes, and else only now and then."""
+
+    def __init__(self, queue_timeout: float, notify: Notify) -> None:
+        self._queue_timeout, self._notify = queue_timeout, notify
+        self._began = self._said_at = trio.current_time()
+        self._said: tuple[str | None, str] | None = None
+
+    @property
+    def seconds(self) -> float:
+        return trio.current_time() - self._began
+
+    def explain(self, where: str | None, reason: str, explanation: str) -> None:
+        now = trio.current_time()
+        if self._said != (where, reason) or now >= self._said_at + REMIND_EVERY:
+            self._said, self._said_at = (where, reason), now
+            left = max(self._queue_timeout - self.seconds, 0)
+            self._notify(Waiting(where, reason, explanation.rstrip("."), left))
+
+    async def pause(self, first: float, longest: float, growth: float) -> None:
+        """Sleep before the next poll: `first` seconds, plus `growth` times the wait so far."""
+        await trio.sleep(min(first + self.seconds * growth, longest))

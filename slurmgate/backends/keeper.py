@@ -8,11 +8,12 @@ from attrs import frozen
 from slurmgate.agent import layout
 from slurmgate.backends.attempt import Attempt
 from slurmgate.backends.base import CannotStartError
+from slurmgate.model import backoff
 from slurmgate.model.observations import Job, Stage
 from slurmgate.workspace.folders import AttemptFolder
 
 _KILL_AFTER = 15.0  # the supervisor's own TERM and KILL come well before
-_PULSE = 2.0
+_POLL_EVERY = 2.0
 _LOST = "Its supervisor was killed, or the machine was restarted."
 
 
@@ -56,7 +57,7 @@ async def until_claimed(attempt: Attempt) -> None:
 async def until_ended(attempt: Attempt) -> None:
     """A job that is killed with its keeper writes nothing, so only asking brings the news."""
     while True:
-        await trio.sleep(_PULSE)
+        await trio.sleep(_POLL_EVERY)
         if not (await _probe(attempt.folder)).alive:
             attempt.expect_news()
             return
@@ -98,13 +99,13 @@ async def stop(attempt: Attempt) -> None:
 
 
 async def stop_in(folder: AttemptFolder) -> None:
-    began, pause = trio.current_time(), 0.02
+    began, pauses = trio.current_time(), backoff.pauses(0.03, 1.0, 1.5)
     arguments = (folder.path, folder.run.record.nonce)
     await folder.agent.do("signal_job", *arguments, False)
     while (await _probe(folder)).alive:
         if trio.current_time() > began + _KILL_AFTER:
             await folder.agent.do("signal_job", *arguments, True)
-        await trio.sleep(pause := min(pause * 1.5, 1.0))
+        await trio.sleep(next(pauses))
 
 
 async def end_orphans(folder: AttemptFolder) -> None:

@@ -9,7 +9,7 @@ from typing import Any
 from attrs import field, frozen
 
 from slurmgate.backends.base import UnansweredError
-from slurmgate.backends.local import run_locally
+from slurmgate.backends.local_programs import run_locally
 from slurmgate.model.errors import ConnectionLostError, InfrastructureError, InputError
 from slurmgate.model.programs import find_program
 from slurmgate.model.text import printable
@@ -21,7 +21,7 @@ Object = dict[str, Any]  # as the API server gave it
 
 _AGENT_START = 120.0  # on a busy node, a container that asks for little CPU gets little
 _SERVER_ERROR = re.compile(r"Error from server \((\w+)\)")
-_PASSING = ("InternalError", "ServiceUnavailable", "Timeout", "ServerTimeout", "TooManyRequests")
+_TEMPORARY = ("InternalError", "ServiceUnavailable", "Timeout", "ServerTimeout", "TooManyRequests")
 _NO_ANSWER = re.compile(
     r"Unable to connect|connection (to the server|re)|timeout|deadline|EOF", re.I
 )
@@ -117,6 +117,6 @@ def _failure(verb: str, finished: Completed) -> InfrastructureError:
     message = printable(f"kubectl {verb} failed: {finished.words}", 600)
     reason = match[1] if (match := _SERVER_ERROR.search(finished.stderr)) else ""
     silent = finished.status in (0, None) or (not reason and _NO_ANSWER.search(finished.stderr))
-    if silent or reason in _PASSING:
+    if silent or reason in _TEMPORARY:
         return UnansweredError(message)
     return KubectlError(message, reason)

@@ -80,7 +80,7 @@ def _cluster(flags: dict[str, Any]) -> "Cluster":
     """A broken config is an error here: without its pool, other people's GPUs would count."""
     import attrs
 
-    from slurmgate.backends.host.pool import parse_idle_memory, parse_pool
+    from slurmgate.backends.host.devices import parse_idle_memory, parse_pool
     from slurmgate.cli import values
     from slurmgate.config.project import FILE, Project
     from slurmgate.model.request import Request

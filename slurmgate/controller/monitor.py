@@ -9,8 +9,7 @@ import trio
 from attrs import evolve
 
 from slurmgate.backends.attempt import Attempt
-from slurmgate.backends.base import Backend, CannotStartError, UnansweredError
-from slurmgate.backends.waiting import REMIND_EVERY
+from slurmgate.backends.base import REMIND_EVERY, Backend, CannotStartError, UnansweredError
 from slurmgate.controller import pace, verdict
 from slurmgate.model.errors import InfrastructureError
 from slurmgate.model.events import Notice, Phase, Started, Waiting

@@ -12,9 +12,10 @@ from slurmgate.agent import layout
 from slurmgate.backends import keeper, options
 from slurmgate.backends.attempt import Attempt
 from slurmgate.backends.connections import Connections
-from slurmgate.backends.host import devices, probe
+from slurmgate.backends.host import devices
 from slurmgate.backends.host.sharing import Pool
 from slurmgate.backends.persistent import PersistentBackend
+from slurmgate.model import backoff
 from slurmgate.model.clusters import Host
 from slurmgate.model.errors import InfrastructureError, InputError
 from slurmgate.model.events import Notice
@@ -27,8 +28,6 @@ from slurmgate.model.text import printable
 from slurmgate.workspace.jobfiles import Launch
 
 DEFAULT_LOCK_DIR = "/var/tmp/slurmgate-gpu-locks"
-
-_LONGEST_PAUSE = 10.0
 
 
 @frozen
@@ -43,8 +42,8 @@ class HostBackend(PersistentBackend):
         settings = Settings.of_cluster(cluster)
         self._pool = Pool(
             self.agent,
-            members=settings.get("pool", probe.parse_pool, None),
-            idle_memory=settings.get("idle_memory", probe.parse_idle_memory, None),
+            members=settings.get("pool", devices.parse_pool, None),
+            idle_memory=settings.get("idle_memory", devices.parse_idle_memory, None),
             lock_dir=settings.get("lock_dir", _absolute, DEFAULT_LOCK_DIR),
         )
         self._waiting: WeakKeyDictionary[Attempt, Job] = WeakKeyDictionary()
@@ -61,7 +60,7 @@ class HostBackend(PersistentBackend):
         await keeper.until_ended(attempt)
 
     async def _spawn_on_gpus(self, attempt: Attempt, wanted: Gpus) -> None:
-        job_id, pause = _job_id(attempt), 0.25
+        job_id, pauses = _job_id(attempt), backoff.pauses(0.25, 10.0, 1.3)
         while not await keeper.was_spawned(attempt):
             gpus = await self._pool.suitable(wanted)
             async with self._pool.reserve(gpus, wanted.count) as reserved:
@@ -78,8 +77,7 @@ class HostBackend(PersistentBackend):
             self._waiting[attempt] = job
             attempt.see_jobs([job], attempt.news)
             # At random, so that two runs that each got half of what they need fall out of step.
-            await trio.sleep(pause * random.uniform(0.5, 1))
-            pause = min(pause * 1.3, _LONGEST_PAUSE)
+            await trio.sleep(next(pauses) * random.uniform(0.5, 1))
 
     async def observe(self, attempt: Attempt, since: float) -> Sequence[Job]:
         node = printable((await self.agent.connection.hello()).host)

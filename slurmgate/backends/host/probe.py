@@ -6,7 +6,7 @@ from collections.abc import Sequence
 import trio
 
 from slurmgate.backends.host import amd, nvidia
-from slurmgate.backends.host.pool import parse_idle_memory, parse_pool, select
+from slurmgate.backends.host.devices import select
 from slurmgate.backends.host.readings import Reading, judge
 from slurmgate.model.errors import InfrastructureError
 from slurmgate.model.gpus import Gpu, Vendor
@@ -14,10 +14,8 @@ from slurmgate.model.text import printable
 from slurmgate.workspace.agent_client import AgentClient, RemoteError
 from slurmgate.workspace.commands import Completed, run_command
 
-__all__ = ["ProbeError", "parse_idle_memory", "parse_pool", "survey"]
-
 _BETWEEN_SAMPLES = 0.25
-_PATIENCE = 30
+_TIMEOUT = 30
 _NVIDIA_STATUSES = {9: "the driver is not loaded", 15: "a GPU has fallen off the bus"}
 _AMD_PROGRAMS = ("amd-smi", "/opt/rocm/bin/amd-smi")  # ROCm does not add itself to PATH
 
@@ -124,13 +122,13 @@ async def _first_sample(agent: AgentClient) -> tuple[_Nvidia | _Amd, list[Readin
 
 async def _run(agent: AgentClient, *argv: str) -> Completed:
     try:
-        answer = await run_command(agent, argv, timeout=_PATIENCE)
+        answer = await run_command(agent, argv, timeout=_TIMEOUT)
     except RemoteError as error:
         if error.code == "ENOENT":
             raise _AbsentError(argv[0]) from None
         raise
     if answer.status is None:
-        raise ProbeError(f"{argv[0]} did not answer in {_PATIENCE}s. Check the host's GPU driver.")
+        raise ProbeError(f"{argv[0]} did not answer in {_TIMEOUT}s. Check the host's GPU driver.")
     if not answer.complete:
         raise ProbeError(f"{argv[0]} printed more than 1 MiB. Run it on the host to see why.")
     return answer

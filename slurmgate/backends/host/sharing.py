@@ -79,7 +79,7 @@ class Pool:
                 dict[str, str], "inspect_locks", self.lock_dir, uuids
             )
         faults = [printable(lock) for lock in locks.values() if lock not in (FREE, HELD)]
-        return [_under(gpu, locks.get(gpu.uuid, FREE)) for gpu in gpus], faults
+        return [_with_lock(gpu, locks.get(gpu.uuid, FREE)) for gpu in gpus], faults
 
     @contextlib.contextmanager
     def _explaining(self) -> Iterator[None]:
@@ -92,7 +92,7 @@ class Pool:
             ) from None
 
 
-def _under(gpu: Gpu, lock: str) -> Gpu:
+def _with_lock(gpu: Gpu, lock: str) -> Gpu:
     if lock == FREE:
         return gpu
     if lock == HELD:

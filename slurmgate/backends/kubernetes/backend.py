@@ -13,9 +13,9 @@ from slurmgate.backends.connections import Connections
 from slurmgate.backends.ephemeral import EphemeralBackend
 from slurmgate.backends.kubectl import Kubectl, Object
 from slurmgate.backends.kubernetes import manifest, ownership, preflight, states
-from slurmgate.backends.kubernetes.acquiring import Acquisition
-from slurmgate.backends.kubernetes.jobs import Jobs
+from slurmgate.backends.kubernetes.jobs import JobAcquisition, Jobs
 from slurmgate.backends.kubernetes.ownership import OwnJob
+from slurmgate.backends.pod_status import container_state
 from slurmgate.model.clusters import Kubernetes
 from slurmgate.model.errors import WorkspaceGoneError
 from slurmgate.model.events import Notify
@@ -32,19 +32,19 @@ _MOST_ATTEMPTS = 11
 
 
 @frozen
-class _Pod:
+class _JobPod:
     name: str
     node: str | None
     job: OwnJob
 
 
-class KubernetesBackend(EphemeralBackend[_Pod]):
+class KubernetesBackend(EphemeralBackend[_JobPod]):
     def __init__(self, cluster: Kubernetes, connections: Connections) -> None:
         super().__init__(cluster.backend)
-        self._site, self._connections = manifest.Site.of(cluster), connections
-        self._kubectl = Kubectl(self._site.context, self._site.namespace)
+        self._settings, self._connections = manifest.KubernetesSettings.of(cluster), connections
+        self._kubectl = Kubectl(self._settings.context, self._settings.namespace)
         self._jobs = Jobs(self._kubectl)
-        self._acquisition: Acquisition | None = None
+        self._acquisition: JobAcquisition | None = None
 
     async def find(self, key: str) -> Place | None:
         for job in await self._jobs.own(key):
@@ -53,11 +53,11 @@ class KubernetesBackend(EphemeralBackend[_Pod]):
         return None
 
     async def acquire(self, plan: Plan, attempt: int, notify: Notify) -> Place:
-        self._acquisition = Acquisition(self._jobs, plan, attempt, notify)
-        wanted = manifest.of_plan(self._site, plan, attempt)
+        self._acquisition = JobAcquisition(self._jobs, plan, attempt, notify)
+        wanted = manifest.of_plan(self._settings, plan, attempt)
         return self._place(*await self._acquisition.run(wanted))
 
-    async def _connect(self, pod: _Pod) -> Workspace:
+    async def _connect(self, pod: _JobPod) -> Workspace:
         async def still_there() -> None:
             await self._look_at(pod)
 
@@ -68,7 +68,7 @@ class KubernetesBackend(EphemeralBackend[_Pod]):
         )
         return await Workspace.at(agent, manifest.ROOT)
 
-    def _job_id(self, pod: _Pod) -> str:
+    def _job_id(self, pod: _JobPod) -> str:
         return pod.job.name
 
     async def observe(self, attempt: Attempt, since: float) -> Sequence[Job]:
@@ -87,11 +87,11 @@ class KubernetesBackend(EphemeralBackend[_Pod]):
 
     def launch(self, plan: Plan) -> Launch:
         options.require_only(plan, _HONOURED)
-        manifest.of_plan(self._site, plan, 1)  # for what it refuses
+        manifest.of_plan(self._settings, plan, 1)  # for what it refuses
         return Launch(sidecar=manifest.EXCHANGE)
 
     def describe(self, plan: Plan, folder: str) -> str:
-        return json.dumps(manifest.of_plan(self._site, plan, 1), indent=2)
+        return json.dumps(manifest.of_plan(self._settings, plan, 1), indent=2)
 
     async def strangers(self, key: str) -> Sequence[str]:
         names = (ownership.job_name(key, number + 1) for number in range(_MOST_ATTEMPTS))
@@ -109,20 +109,20 @@ class KubernetesBackend(EphemeralBackend[_Pod]):
         return [Removal("job", job.name) for job in ended]
 
     async def preflight(self, resources: Resources) -> Sequence[Check]:
-        return await preflight.checks(self._kubectl, self._site, resources)
+        return await preflight.checks(self._kubectl, self._settings, resources)
 
     def _place(self, job: OwnJob, found: Object) -> Place:
-        pod = _Pod(found["metadata"]["name"], found["spec"].get("nodeName"), job)
+        pod = _JobPod(found["metadata"]["name"], found["spec"].get("nodeName"), job)
         return self._offer(Place(pod.name), pod)
 
-    async def _look_at(self, pod: _Pod) -> Object:
+    async def _look_at(self, pod: _JobPod) -> Object:
         for found in await self._kubectl.get("pods", pod.name):
             if why := states.pod_end(found):
                 raise WorkspaceGoneError(why)
             return found
         raise WorkspaceGoneError(f"The pod {pod.name} was evicted or deleted.")
 
-    async def _ran_out_of_memory(self, pod: _Pod, attempt: Attempt) -> bool:
+    async def _ran_out_of_memory(self, pod: _JobPod, attempt: Attempt) -> bool:
         """Only the kubelet knows, and it is worth asking only if something was killed."""
         record = attempt.snapshot.exits.get(0) or (await attempt.look()).exits.get(0)
         if not record or (record.code != _KILLED and record.cause != "node_error"):
@@ -130,6 +130,6 @@ class KubernetesBackend(EphemeralBackend[_Pod]):
         give_up = trio.current_time() + _KUBELET_LAG
         while True:
             found = await self._look_at(pod)
-            if states.state(found, manifest.MAIN, "terminated") or trio.current_time() > give_up:
+            if container_state(found, manifest.MAIN, "terminated") or trio.current_time() > give_up:
                 return states.ran_out_of_memory(found)
             await trio.sleep(0.5)

@@ -1,17 +1,25 @@
 """The namespace's Jobs and their pods: looking, and deleting what is ours."""
 
+import json
 from collections.abc import Sequence
 
 import trio
 
-from slurmgate.backends.base import UnansweredError
+from slurmgate.backends.base import CannotStartError, UnansweredError
+from slurmgate.backends.ephemeral import WaitReporter
 from slurmgate.backends.kubectl import Kubectl, KubectlError, Object
-from slurmgate.backends.kubernetes import ownership
-from slurmgate.backends.kubernetes.ownership import OwnJob
-from slurmgate.model.errors import InfrastructureError
+from slurmgate.backends.kubernetes import ownership, states
+from slurmgate.backends.kubernetes.ownership import OwnJob, recognise
+from slurmgate.backends.pod_status import is_being_deleted
+from slurmgate.model import backoff
+from slurmgate.model.errors import InfrastructureError, KeyInUseError
+from slurmgate.model.events import Notify, Phase, Submitted
+from slurmgate.model.plan import Plan
 
-_DELETION = 180.0
+_DELETE_TIMEOUT = 180.0
 _TRIES = 4
+_CREATE_TRIES = 5
+_LATE_JOB = 1.0  # how long the API server may take over a create whose sender has gone
 
 
 class Jobs:
@@ -38,15 +46,15 @@ class Jobs:
 
     async def delete(self, jobs: Sequence[OwnJob]) -> None:
         """Returns once each is gone, which a Job is only after its pods."""
-        give_up, pause = trio.current_time() + _DELETION, 0.1
+        give_up, pauses = trio.current_time() + _DELETE_TIMEOUT, backoff.pauses(0.15, 3.0, 1.5)
         left = [job.found for job in jobs]
         uids = {job.uid for job in jobs}
         while left:
             try:
                 for found in left:
-                    if not found["metadata"].get("deletionTimestamp"):
+                    if not is_being_deleted(found):
                         await self.kubectl.delete_exactly("jobs", found)
-                await trio.sleep(pause := min(pause * 1.5, 3.0))
+                await trio.sleep(next(pauses))
                 named = await self.get("jobs", *(found["metadata"]["name"] for found in left))
                 left = [found for found in named if found["metadata"]["uid"] in uids]
             except UnansweredError:
@@ -64,9 +72,86 @@ class Jobs:
             try:
                 return await self.kubectl.get(kind, *arguments)
             except UnansweredError:
-                await trio.sleep(tried / 2)
+                await trio.sleep(backoff.pause(tried, 0.5, 1.5))
         return await self.kubectl.get(kind, *arguments)
 
 
 def _age(pod: Object) -> tuple[str, str]:
     return pod["metadata"]["creationTimestamp"], pod["metadata"]["name"]
+
+
+class JobAcquisition:
+    def __init__(self, jobs: Jobs, plan: Plan, attempt: int, notify: Notify) -> None:
+        self._jobs, self._plan, self._attempt, self._notify = jobs, plan, attempt, notify
+        self._wait = WaitReporter(plan.queue_timeout, notify)
+        self._asked = self._in_doubt = False
+        self._job: OwnJob | None = None
+
+    async def run(self, manifest: Object) -> tuple[OwnJob, Object]:
+        job = self._job = await self._existing() or await self._create(manifest)
+        self._notify(Phase("queue"))
+        self._notify(Submitted(job.name, None))
+        while True:
+            try:
+                pod = await self._jobs.pod_of(job)
+                if pod and (why := states.failure_to_start(pod)):
+                    raise CannotStartError.because(why)
+                if pod and states.is_ready(pod):
+                    return job, pod
+                self._wait.explain(None, *await self._why_waiting(job, pod))
+            except UnansweredError as error:
+                self._wait.explain(None, "Unanswered", str(error))
+            await self._wait.pause(0.3, 10.0, growth=0.1)
+
+    async def taken(self) -> list[OwnJob]:
+        """What is this acquisition's to give back: no other request's, and no later attempt's."""
+        if self._job:
+            return [self._job]  # with no look first, since a cancel has only seconds
+        if not self._asked:
+            return []
+        await trio.sleep(_LATE_JOB * self._in_doubt)
+        own = await self._jobs.own(self._plan.run_key)
+        return [j for j in own if j.digest == self._plan.digest and j.attempt <= self._attempt]
+
+    async def _existing(self) -> OwnJob | None:
+        own = await self._jobs.own(self._plan.run_key)
+        if any(job.digest != self._plan.digest for job in own):
+            raise KeyInUseError.of(self._plan.run_key)
+        return next((job for job in own if job.attempt >= self._attempt), None)
+
+    async def _create(self, manifest: Object) -> OwnJob:
+        """Safe to repeat, since the name can be taken only once."""
+        name, text, why = manifest["metadata"]["name"], json.dumps(manifest).encode(), ""
+        for _ in range(_CREATE_TRIES):
+            self._asked = self._in_doubt = True
+            try:
+                await self._jobs.kubectl.run("create", "--filename=-", stdin=text)
+            except UnansweredError as error:
+                why = str(error)
+                await trio.sleep(_LATE_JOB)
+            except KubectlError as error:
+                if error.reason != "AlreadyExists":
+                    self._in_doubt = False
+                    raise CannotStartError.because(str(error)) from None
+            if job := await self._existing():
+                return job
+            if any(not recognise(found) for found in await self._jobs.get("jobs", name)):
+                raise KeyInUseError(f"The Job {name} is not ours. Choose another --run-key.")
+            if not why:  # another Job would undo a finalize, if that is what removed this one
+                raise CannotStartError.because(
+                    f"The Job {name} was deleted before its pod was ready."
+                )
+        raise CannotStartError.because(why)
+
+    async def _why_waiting(self, job: OwnJob, pod: Object | None) -> tuple[str, str]:
+        if pod and (wait := states.wait_of_pod(pod)):
+            return wait
+        named = await self._jobs.get("jobs", job.name)
+        found = next((each for each in named if each["metadata"]["uid"] == job.uid), None)
+        if found is None:
+            raise CannotStartError.because(
+                f"The Job {job.name} was deleted before its pod was ready."
+            )
+        if why := states.job_end(found):
+            raise CannotStartError.because(why)
+        return states.wait_in_events(found, await self._jobs.warnings(pod or found))

@@ -40,7 +40,7 @@ _image = word(r"\w[\w.:/@+-]{0,499}", "an image reference, such as python:3.12")
 
 
 @frozen(kw_only=True)
-class Site:
+class KubernetesSettings:
     """[kubernetes], checked."""
 
     context: str | None
@@ -50,7 +50,7 @@ class Site:
     service_account: str | None
 
     @classmethod
-    def of(cls, cluster: Kubernetes) -> "Site":
+    def of(cls, cluster: Kubernetes) -> "KubernetesSettings":
         get = Settings.of_cluster(cluster).get
         return cls(
             context=get("context", word(r"[ -~]{1,500}", "the name of a kubectl context"), None),
@@ -61,13 +61,13 @@ class Site:
         )
 
 
-def of_plan(site: Site, plan: Plan, attempt: int) -> Object:
+def of_plan(settings: KubernetesSettings, plan: Plan, attempt: int) -> Object:
     longest = plan.queue_timeout + plan.time_limit + _TIME_TO_STAGE_AND_COLLECT
-    return job(site, plan.resources, plan.run_key, plan.digest, attempt, plan.lease, longest)
+    return job(settings, plan.resources, plan.run_key, plan.digest, attempt, plan.lease, longest)
 
 
 def job(
-    site: Site,
+    settings: KubernetesSettings,
     asked: Resources,
     key: str,
     digest: str,
@@ -76,7 +76,7 @@ def job(
     longest: float,
 ) -> Object:
     base = json.loads(asked.template or "{}")
-    if not site.namespace and base.get("metadata", {}).get("namespace"):
+    if not settings.namespace and base.get("metadata", {}).get("namespace"):
         raise InputError("The template names a namespace. Set it as [kubernetes] namespace too.")
     spec = {name: value for name, value in base.get("spec", {}).items() if name not in _DROPPED}
     template = spec.get("template", {})
@@ -91,7 +91,7 @@ def job(
             "annotations": defaults | metadata.get("annotations", {}) | notes,
         }
 
-    pod = _pod(site, asked, template.get("spec", {}), list(map(str, holding)))
+    pod = _pod(settings, asked, template.get("spec", {}), list(map(str, holding)))
     return {
         "apiVersion": "batch/v1",
         "kind": "Job",
@@ -108,12 +108,14 @@ def job(
     }
 
 
-def _pod(site: Site, asked: Resources, given: Object, holding: list[str]) -> Object:
+def _pod(
+    settings: KubernetesSettings, asked: Resources, given: Object, holding: list[str]
+) -> Object:
     first, *others = given.get("containers") or [{}]
-    main = _main(site, asked, first)
+    main = _main(settings, asked, first)
     workspace = {
         "name": WORKSPACE,
-        "image": site.workspace_image or main["image"],
+        "image": settings.workspace_image or main["image"],
         "command": _script("workspace.sh", *holding),
         "resources": {
             "requests": {"cpu": "100m", "memory": "64Mi"},
@@ -122,9 +124,9 @@ def _pod(site: Site, asked: Resources, given: Object, holding: list[str]) -> Obj
         "securityContext": main["securityContext"],  # one user, since they share private files
         "volumeMounts": [_MOUNT],
     }
-    if "imagePullPolicy" in main and not site.workspace_image:
+    if "imagePullPolicy" in main and not settings.workspace_image:
         workspace["imagePullPolicy"] = main["imagePullPolicy"]
-    account = site.service_account or given.get("serviceAccountName")
+    account = settings.service_account or given.get("serviceAccountName")
     security = {"runAsUser": _USER, "seccompProfile": {"type": "RuntimeDefault"}}
     security |= given.get("securityContext", {})
     as_root = (security | main["securityContext"])["runAsUser"] == 0
@@ -145,8 +147,8 @@ def _pod(site: Site, asked: Resources, given: Object, holding: list[str]) -> Obj
     }
 
 
-def _main(site: Site, asked: Resources, given: Object) -> Object:
-    if not (image := site.image or given.get("image")):
+def _main(settings: KubernetesSettings, asked: Resources, given: Object) -> Object:
+    if not (image := settings.image or given.get("image")):
         raise InputError("The kubernetes back end needs an image. Set [kubernetes] image.")
     security = given.get("securityContext", {})
     if not security.get("privileged"):

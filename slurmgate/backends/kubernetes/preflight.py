@@ -15,8 +15,10 @@ _NEEDED = (
 )
 
 
-async def checks(kubectl: Kubectl, site: manifest.Site, asked: Resources) -> list[Check]:
-    job = manifest.job(site, asked, "preflight", "none", 1, None, 60)
+async def checks(
+    kubectl: Kubectl, settings: manifest.KubernetesSettings, asked: Resources
+) -> list[Check]:
+    job = manifest.job(settings, asked, "preflight", "none", 1, None, 60)
     await kubectl.get("jobs", job["metadata"]["name"])  # or no answer would read as "not allowed"
     missing = [" ".join(need) for need in _NEEDED if not await _allowed(kubectl, *need)]
     found = [

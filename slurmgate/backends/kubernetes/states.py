@@ -4,40 +4,35 @@ from collections.abc import Sequence
 
 from slurmgate.backends.kubectl import Object
 from slurmgate.backends.kubernetes.manifest import MAIN, WORKSPACE
+from slurmgate.backends.pod_status import condition, container_state, has_finished, is_being_deleted
 from slurmgate.model.text import printable
 
 _PULL = "Check the image's name, and that the cluster may pull it"
 _ADVICE = {"ErrImagePull": _PULL, "ImagePullBackOff": _PULL, "InvalidImageName": _PULL}
 
 
-def state(pod: Object, container: str, kind: str) -> Object | None:
-    """The details, if the container is `kind`: waiting, running or terminated."""
-    statuses = pod.get("status", {}).get("containerStatuses", ())
-    return next((s.get("state", {}).get(kind) for s in statuses if s["name"] == container), None)
-
-
 def is_open(pod: Object) -> bool:
     """Whether the agent can be reached in it."""
-    return state(pod, WORKSPACE, "running") is not None and not pod_end(pod)
+    return container_state(pod, WORKSPACE, "running") is not None and not pod_end(pod)
 
 
 def is_ready(pod: Object) -> bool:
-    begun = state(pod, MAIN, "running") or state(pod, MAIN, "terminated")
+    begun = container_state(pod, MAIN, "running") or container_state(pod, MAIN, "terminated")
     return is_open(pod) and begun is not None
 
 
 def ran_out_of_memory(pod: Object) -> bool:
-    return (state(pod, MAIN, "terminated") or {}).get("reason") == "OOMKilled"
+    return (container_state(pod, MAIN, "terminated") or {}).get("reason") == "OOMKilled"
 
 
 def pod_end(pod: Object) -> str | None:
     """Why its workspace is gone or going, if it is."""
     status, subject = pod.get("status", {}), f"The pod {pod['metadata']['name']}"
-    deleted = pod["metadata"].get("deletionTimestamp")
-    ended = state(pod, WORKSPACE, "terminated")
-    if not (deleted or ended or status.get("phase") in ("Failed", "Succeeded")):
+    deleted = is_being_deleted(pod)
+    ended = container_state(pod, WORKSPACE, "terminated")
+    if not (deleted or ended or has_finished(pod)):
         return None
-    if disruption := _condition(pod, "DisruptionTarget", "True"):
+    if disruption := condition(pod, "True", "DisruptionTarget"):
         return f"{subject} was evicted ({_words(disruption)})."
     if deleted:
         return f"{subject} was deleted."
@@ -50,7 +45,7 @@ def pod_end(pod: Object) -> str | None:
 
 def failure_to_start(pod: Object) -> str | None:
     for name in (MAIN, WORKSPACE):
-        ended = state(pod, name, "terminated") or {}
+        ended = container_state(pod, name, "terminated") or {}
         if ended.get("reason") in ("StartError", "ContainerCannotRun"):
             return f"The {name} container could not start ({_words(ended)}). Its image needs sh."
     return pod_end(pod)
@@ -58,15 +53,15 @@ def failure_to_start(pod: Object) -> str | None:
 
 def job_end(job: Object) -> str | None:
     subject = f"The Job {job['metadata']['name']}"
-    if job["metadata"].get("deletionTimestamp"):
+    if is_being_deleted(job):
         return f"{subject} was deleted."
-    ended = _condition(job, "Failed", "True") or _condition(job, "Complete", "True")
+    ended = condition(job, "True", "Failed") or condition(job, "True", "Complete")
     return f"{subject} has ended ({_words(ended)})." if ended else None
 
 
 def wait_of_pod(pod: Object) -> tuple[str, str] | None:
     """A reason and its explanation, unless only the pod's events can tell."""
-    if unscheduled := _condition(pod, "PodScheduled", "False"):
+    if unscheduled := condition(pod, "False", "PodScheduled"):
         return _wait(unscheduled)
     status = pod.get("status", {})
     for each in (*status.get("initContainerStatuses", ()), *status.get("containerStatuses", ())):
@@ -88,11 +83,6 @@ def _wait(source: Object) -> tuple[str, str]:
     reason = printable(source.get("reason", "Pending"), 80)
     parts = (printable(source.get("message", ""), 500).rstrip(". "), _ADVICE.get(reason))
     return reason, ". ".join(filter(None, parts))
-
-
-def _condition(found: Object, kind: str, value: str) -> Object | None:
-    conditions = found.get("status", {}).get("conditions", ())
-    return next((c for c in conditions if (c["type"], c["status"]) == (kind, value)), None)
 
 
 def _words(source: Object) -> str:

@@ -25,7 +25,7 @@ from slurmgate.workspace.transport import Stream, Transport, pinned_ssh
 _LOOK_UP = 5.0
 
 
-class Access:
+class PodAccess:
     def __init__(self, settings: PodSettings, api: Api, connections: Connections) -> None:
         self._settings, self._api, self._connections = settings, api, connections
 
@@ -36,9 +36,9 @@ class Access:
         return OwnPod(await self._api.pod(own.id) or own.pod, own.marker)
 
     async def workspace(self, own: OwnPod) -> Workspace:
-        dialler = _Dialler(self._settings, self._api, own)
+        connector = _PodConnector(self._settings, self._api, own)
         agent = self._connections.agent(
-            ("runpod", own.id), lambda: Transport(dialler.name, dialler.open)
+            ("runpod", own.id), lambda: Transport(connector.name, connector.open)
         )
         await agent.connection.freshen()  # a pod that was booting has earned no long back-off
         return await Workspace.at(agent, DEFAULT_ROOT)
@@ -63,7 +63,7 @@ class Access:
         self._connections.close(("runpod", own.id))
 
 
-class _Dialler:
+class _PodConnector:
     def __init__(self, settings: PodSettings, api: Api, own: OwnPod) -> None:
         self.name = f"pod {own.id}"
         self._settings, self._api, self._own = settings, api, own

@@ -18,6 +18,7 @@ from slurmgate.backends.runpod import pods
 from slurmgate.backends.runpod.ownership import PREFIX
 from slurmgate.backends.runpod.pods import GpuType, Pod
 from slurmgate.backends.runpod.settings import PodSettings
+from slurmgate.model import backoff
 from slurmgate.model.errors import InfrastructureError
 from slurmgate.model.text import printable
 
@@ -115,15 +116,14 @@ class Api:
         query: Mapping[str, str] | None = None,
     ) -> T:
         await self.wait_for_turn()
-        give_up, pause = trio.current_time() + PATIENCE, 0.1
+        give_up, pauses = trio.current_time() + PATIENCE, backoff.pauses(0.2, 8.0)
         while True:
             try:
                 return await self._call(method, path, parse, query)
             except (NotSentError, UnclearError):
                 if trio.current_time() >= give_up:
                     raise
-            pause = min(pause * 2, 8.0)
-            await trio.sleep(pause * random.uniform(0.5, 1.0))
+            await trio.sleep(next(pauses) * random.uniform(0.5, 1.0))
             await self.wait_for_turn()
 
     async def _call(
@@ -140,23 +140,23 @@ class Api:
                 reply, data = await self._exchange(method, path, query, body)
         except (httpx.ConnectError, httpx.ConnectTimeout, httpx.InvalidURL) as error:
             raise NotSentError(
-                f"{self._settings.api_url} cannot be reached ({self._shown(error)}). "
+                f"{self._settings.api_url} cannot be reached ({self._redact(error)}). "
                 "Check this machine's network."
             ) from None
         except (httpx.HTTPError, trio.TooSlowError, ssl.SSLError) as error:
-            raise UnclearError(f"RunPod did not answer {call} ({self._shown(error)}).") from None
+            raise UnclearError(f"RunPod did not answer {call} ({self._redact(error)}).") from None
         status = reply.status_code
         if reply.is_success:
             try:
                 return parse(json.loads(data) if method != "DELETE" else None)
             except (ValueError, RecursionError) as error:
                 raise UnclearError(
-                    f"RunPod's answer to {call} cannot be read: {self._shown(error)}."
+                    f"RunPod's answer to {call} cannot be read: {self._redact(error)}."
                 ) from None
         if status == 429 or "retry-after" in reply.headers:
             pause = retry_after(reply.headers.get("retry-after", ""), time.time())
             self._not_before = max(self._not_before, trio.current_time() + pause)
-        detail = self._shown(_detail(data) or reply.reason_phrase or "no reason")
+        detail = self._redact(_detail(data) or reply.reason_phrase or "no reason")
         if status == 429:
             raise NotSentError(f"RunPod is limiting this account's calls: {detail}.")
         if status >= 500 or status == 408:
@@ -175,7 +175,9 @@ class Api:
         headers = {"Authorization": f"Bearer {self._settings.api_key}", "User-Agent": "slurmgate"}
         timeout = httpx.Timeout(None, connect=10.0)
         # No proxy from the environment and no redirect: the key goes to this address alone.
-        async with httpx.AsyncClient(verify=_trust(), trust_env=False, timeout=timeout) as client:
+        async with httpx.AsyncClient(
+            verify=_tls_context(), trust_env=False, timeout=timeout
+        ) as client:
             async with client.stream(method, url, params=query, json=body, headers=headers) as got:
                 async for chunk in got.aiter_bytes():
                     if len(data) <= _MAX_REPLY:
@@ -184,7 +186,7 @@ class Api:
                         raise httpx.ReadError("the reply is over 32 MiB")
             return got, bytes(data)
 
-    def _shown(self, words: object) -> str:
+    def _redact(self, words: object) -> str:
         """An error may quote the request, and so the API key or a pod's host key."""
         text = (str(words) or type(words).__name__).replace(self._settings.api_key, "***")
         return printable(re.sub(r"[A-Za-z0-9+/=]{100,}", "***", text[:4000]), 300).rstrip(". ")
@@ -211,5 +213,5 @@ def _detail(data: bytes) -> str:
 
 
 @functools.cache
-def _trust() -> ssl.SSLContext:
+def _tls_context() -> ssl.SSLContext:
     return httpx.create_ssl_context(trust_env=False)

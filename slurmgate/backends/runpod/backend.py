@@ -11,14 +11,14 @@ from slurmgate.backends import keeper, options
 from slurmgate.backends.attempt import Attempt
 from slurmgate.backends.base import Place
 from slurmgate.backends.connections import Connections
-from slurmgate.backends.ephemeral import EphemeralBackend
+from slurmgate.backends.ephemeral import EphemeralBackend, try_each
 from slurmgate.backends.runpod import orders, ownership
-from slurmgate.backends.runpod.access import Access
-from slurmgate.backends.runpod.acquiring import Acquisition
+from slurmgate.backends.runpod.access import PodAccess
 from slurmgate.backends.runpod.api import Api
 from slurmgate.backends.runpod.ownership import OwnPod
-from slurmgate.backends.runpod.rental import Rental
+from slurmgate.backends.runpod.rental import PodAcquisition, Rental
 from slurmgate.backends.runpod.settings import PodSettings
+from slurmgate.model import backoff
 from slurmgate.model.clusters import RunPod
 from slurmgate.model.errors import InfrastructureError
 from slurmgate.model.events import Notify
@@ -35,7 +35,7 @@ class RunPodBackend(EphemeralBackend[OwnPod]):
         super().__init__(cluster.backend)
         self._settings = PodSettings.of(cluster)
         self._api = connections.client(repr(cluster), lambda: Api(self._settings))
-        self._access = Access(self._settings, self._api, connections)
+        self._access = PodAccess(self._settings, self._api, connections)
         self._rentals: dict[str, Rental] = {}
 
     async def find(self, key: str) -> Place | None:
@@ -46,7 +46,7 @@ class RunPodBackend(EphemeralBackend[OwnPod]):
 
     async def acquire(self, plan: Plan, attempt: int, notify: Notify) -> Place:
         rental = self._rental(plan.run_key)
-        return self._place(await Acquisition(rental, plan, attempt, notify).run())
+        return self._place(await PodAcquisition(rental, plan, attempt, notify).run())
 
     async def _connect(self, own: OwnPod) -> Workspace:
         return await self._access.workspace(own)
@@ -56,7 +56,7 @@ class RunPodBackend(EphemeralBackend[OwnPod]):
 
     async def start(self, attempt: Attempt, task_status: trio.TaskStatus[None]) -> None:
         async with open_tasks() as tasks:
-            tasks.start_soon(self._remove_latecomers, self._machine_of(attempt))
+            tasks.start_soon(self._remove_late_pods, self._machine_of(attempt))
             await super().start(attempt, task_status)
             tasks.cancel_scope.cancel()
 
@@ -92,20 +92,17 @@ class RunPodBackend(EphemeralBackend[OwnPod]):
     async def remove_leaks(self, dry_run: bool) -> Sequence[Removal]:
         """A pod that cannot be examined does not spare the others."""
         leaks: list[OwnPod] = []
-        failures: list[str] = []
 
         async def examine(own: OwnPod) -> None:
             overdue = time.time() > own.marker.latest_end
-            try:
-                if own.pod.is_dead or overdue or await self._access.is_abandoned(own):
-                    leaks.append(own)
-            except InfrastructureError as error:
-                failures.append(f"Pod {own.id} could not be examined. {error}")
+            if own.pod.is_dead or overdue or await self._access.is_abandoned(own):
+                leaks.append(own)
 
         pods = await self._own_pods()
-        async with open_tasks() as tasks:
-            for own in pods:
-                tasks.start_soon(examine, own)
+        failures = [
+            f"Pod {own.id} could not be examined. {error}"
+            for own, error in await try_each(pods, examine)
+        ]
         if not dry_run:
             await Rental("", self._settings, self._api, self._access).terminate(leaks)
         if failures:
@@ -122,11 +119,13 @@ class RunPodBackend(EphemeralBackend[OwnPod]):
             Check("pod", True, f"a run would ask for {kinds}{caveat}"),
         ]
 
-    async def _remove_latecomers(self, own: OwnPod) -> None:
+    async def _remove_late_pods(self, own: OwnPod) -> None:
         """While the job runs, an unclear create from before can still turn into a second pod."""
-        rental, pause = self._rental(own.marker.key), 1.0
-        while rental.has_unanswered_create and pause < 300:
-            await trio.sleep(pause := pause * 1.5)
+        rental = self._rental(own.marker.key)
+        for tries in range(1, 16):  # about 20 minutes in all
+            if not rental.has_unanswered_create:
+                return
+            await trio.sleep(backoff.pause(tries, 1.5, 600.0, 1.5))
             with contextlib.suppress(InfrastructureError):  # `release` tries again, and is loud
                 pods = filter(rental.is_mine, await rental.look())
                 await rental.terminate([other for other in pods if other.id != own.id])

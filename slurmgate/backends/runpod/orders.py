@@ -10,7 +10,7 @@ from importlib import resources
 from attrs import frozen
 
 from slurmgate.backends.runpod import ownership
-from slurmgate.backends.runpod.ownership import Marker
+from slurmgate.backends.runpod.ownership import PodMarker
 from slurmgate.backends.runpod.pods import MARKER_VARIABLE, GpuType
 from slurmgate.backends.runpod.settings import PodSettings
 from slurmgate.model.errors import InputError
@@ -94,7 +94,7 @@ def body(settings: PodSettings, key: str, kind: Kind, env: Mapping[str, str]) ->
     return order
 
 
-def environment(settings: PodSettings, plan: Plan, marker: Marker) -> dict[str, str]:
+def environment(settings: PodSettings, plan: Plan, marker: PodMarker) -> dict[str, str]:
     """All that start.sh reads. Neither the API key nor any secret of the workload is among it."""
     api_key = settings.api_key
     script = resources.files(__package__).joinpath("start.sh").read_bytes()

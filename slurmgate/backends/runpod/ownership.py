@@ -32,7 +32,7 @@ def pod_name(key: str) -> str:
 
 
 @frozen
-class Marker:
+class PodMarker:
     key: str
     digest: str
     attempt: int
@@ -40,7 +40,7 @@ class Marker:
     latest_end: int  # in seconds since 1970
 
     @classmethod
-    def new(cls, plan: Plan, attempt: int, now: float) -> "Marker":
+    def new(cls, plan: Plan, attempt: int, now: float) -> "PodMarker":
         salt = secrets.token_hex(16)
         return cls(plan.run_key, plan.digest, attempt, salt, ephemeral.latest_end(plan, now))
 
@@ -52,7 +52,7 @@ class Marker:
 @frozen
 class OwnPod:
     pod: Pod
-    marker: Marker
+    marker: PodMarker
 
     @property
     def id(self) -> str:
@@ -70,14 +70,14 @@ def recognise(pod: Pod, api_key: str) -> OwnPod | None:
         return None
     try:
         _, key, digest, attempt, salt, latest_end, _ = pod.marker.split(":")
-        marker = Marker(key, digest, int(attempt), salt, int(latest_end))
+        marker = PodMarker(key, digest, int(attempt), salt, int(latest_end))
     except ValueError:
         return None
     genuine = hmac.compare_digest(marker.sealed(api_key), pod.marker)
     return OwnPod(pod, marker) if genuine and pod.name == pod_name(key) else None
 
 
-def keeper(pods: Sequence[OwnPod], in_use: Collection[str] = ()) -> OwnPod:
+def pod_to_keep(pods: Sequence[OwnPod], in_use: Collection[str] = ()) -> OwnPod:
     """The one to keep of a run's pods. Whoever sees the same pods picks the same."""
     return min(
         pods,
@@ -85,11 +85,11 @@ def keeper(pods: Sequence[OwnPod], in_use: Collection[str] = ()) -> OwnPod:
     )
 
 
-def client_key(api_key: str, marker: Marker) -> KeyPair:
+def client_key(api_key: str, marker: PodMarker) -> KeyPair:
     return _key_pair(_derive(api_key, marker.salt, "client key"))
 
 
-def host_key(api_key: str, marker: Marker) -> KeyPair:
+def host_key(api_key: str, marker: PodMarker) -> KeyPair:
     return _key_pair(_derive(api_key, marker.salt, "host key"))
 
 

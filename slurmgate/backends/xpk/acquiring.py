@@ -2,43 +2,41 @@
 
 import time
 
-import trio
-
 from slurmgate.backends.base import CannotStartError, UnansweredError
+from slurmgate.backends.ephemeral import WaitReporter
 from slurmgate.backends.kubectl import Kubectl
-from slurmgate.backends.waiting import Wait
 from slurmgate.backends.xpk import commands, workloads
 from slurmgate.backends.xpk.cloud import Cloud, GkeCluster, failure, program
-from slurmgate.backends.xpk.ownership import Marker
-from slurmgate.backends.xpk.workloads import Pod, Workload
+from slurmgate.backends.xpk.ownership import XpkMarker
+from slurmgate.backends.xpk.workloads import WorkloadPod, XpkWorkload
 from slurmgate.model.errors import KeyInUseError, RefusedError
 from slurmgate.model.events import Notice, Notify, Phase
 from slurmgate.model.plan import Plan
 from slurmgate.model.text import printable
 
 
-class Acquisition:
+class WorkloadAcquisition:
     def __init__(self, cloud: Cloud, plan: Plan, attempt: int, notify: Notify) -> None:
-        self.marker = Marker.new(plan, attempt, time.time())
+        self.marker = XpkMarker.new(plan, attempt, time.time())
         self.is_creating = False  # stays set if a create was broken off, and may yet take effect
         self._cloud, self._settings = cloud, cloud.settings
         self._plan, self._notify = plan, notify
-        self._wait = Wait(plan.queue_timeout, notify)
+        self._wait = WaitReporter(plan.queue_timeout, notify)
 
-    async def run(self) -> tuple[GkeCluster, list[Pod]]:
+    async def run(self) -> tuple[GkeCluster, list[WorkloadPod]]:
         for name in self._settings.programs:
             program(name)
         named = self._settings.cluster
-        cluster = await (self._standing_cluster(named) if named else self._own_cluster())
+        cluster = await (self._permanent_cluster(named) if named else self._own_cluster())
         kubectl = await self._cloud.kubectl(cluster)
         self._notify(Phase("queue"))
-        while (workload := await self._workload(kubectl)) and workload.is_leaving:
+        while (workload := await self._workload(kubectl)) and workload.is_being_deleted:
             await self._pause("Terminating", "an earlier workload of the run is being deleted")
         if workload is None:
             await self._create_workload(kubectl)
         return cluster, await self._until_ready(kubectl)
 
-    async def _standing_cluster(self, name: str) -> GkeCluster:
+    async def _permanent_cluster(self, name: str) -> GkeCluster:
         if (cluster := await self._cloud.cluster(name)) is None:
             raise self._cannot_start(
                 f"The project {self._settings.project} has no cluster {name} in "
@@ -49,7 +47,11 @@ class Acquisition:
     async def _own_cluster(self) -> GkeCluster:
         while (cluster := await self._cluster()) and cluster.status in ("PROVISIONING", "STOPPING"):
             await self._pause(cluster.status, "an earlier controller left the cluster so")
-        if cluster and cluster.serves and await self._workload(await self._cloud.kubectl(cluster)):
+        if (
+            cluster
+            and cluster.is_reachable
+            and await self._workload(await self._cloud.kubectl(cluster))
+        ):
             return cluster
         # A repeated create also completes a cluster of ours that was left half made.
         self._notify(Notice(f"Creating the cluster {self.marker.name}. That takes many minutes."))
@@ -72,12 +74,12 @@ class Acquisition:
         self.is_creating = done.status is None
         return None if done.status == 0 else failure(" ".join(argv[:3]), done)
 
-    async def _until_ready(self, kubectl: Kubectl) -> list[Pod]:
+    async def _until_ready(self, kubectl: Kubectl) -> list[WorkloadPod]:
         name = self.marker.name
         while True:
             try:
                 workload = await self._workload(kubectl)
-                if workload is None or workload.marker is None or workload.is_leaving:
+                if workload is None or workload.marker is None or workload.is_being_deleted:
                     raise self._cannot_start(f"The workload {name} was deleted before it began.")
                 pods = await workloads.pods(kubectl, workload.marker)
             except UnansweredError as error:
@@ -97,13 +99,13 @@ class Acquisition:
             self._require_ours("cluster", cluster.marker)
         return cluster
 
-    async def _workload(self, kubectl: Kubectl) -> Workload | None:
+    async def _workload(self, kubectl: Kubectl) -> XpkWorkload | None:
         for workload in await workloads.workloads(kubectl, self.marker.name):
             self._require_ours("workload", workload.marker)
             return workload
         return None
 
-    def _require_ours(self, kind: str, marker: Marker | None) -> None:
+    def _require_ours(self, kind: str, marker: XpkMarker | None) -> None:
         if marker is None:
             raise RefusedError(
                 f"The {kind} {self.marker.name} has this run's name but not its marker, and was "
@@ -115,7 +117,7 @@ class Acquisition:
     async def _pause(self, reason: str, explanation: str) -> None:
         explanation = printable(self._settings.mask(explanation), 500)
         self._wait.explain(self._settings.device_type, printable(reason, 80), explanation)
-        await trio.sleep(min(0.5 + self._wait.seconds / 20, 10.0))
+        await self._wait.pause(0.5, 10.0, growth=0.05)
 
     def _cannot_start(self, detail: str) -> CannotStartError:
         return CannotStartError.because(self._settings.mask(detail))

@@ -14,11 +14,11 @@ from slurmgate.backends.base import Place, UnansweredError
 from slurmgate.backends.connections import Connections
 from slurmgate.backends.ephemeral import EphemeralBackend
 from slurmgate.backends.xpk import commands, hosts, ownership, releasing, reports, workloads
-from slurmgate.backends.xpk.acquiring import Acquisition
+from slurmgate.backends.xpk.acquiring import WorkloadAcquisition
 from slurmgate.backends.xpk.cloud import Cloud, GkeCluster, program
-from slurmgate.backends.xpk.ownership import Marker
+from slurmgate.backends.xpk.ownership import XpkMarker
 from slurmgate.backends.xpk.settings import XpkSettings
-from slurmgate.backends.xpk.workloads import Pod, Workload
+from slurmgate.backends.xpk.workloads import WorkloadPod, XpkWorkload
 from slurmgate.model.clusters import Xpk
 from slurmgate.model.errors import InfrastructureError, WorkspaceGoneError
 from slurmgate.model.events import Notify
@@ -36,19 +36,19 @@ _LATE_CREATE = 2.0  # how long after a create was broken off its result is looke
 
 
 @frozen
-class _Seat:
+class _Machine:
     cluster: GkeCluster
-    pod: Pod  # the first host, which has the workspace
-    others: Sequence[Pod | None]  # None for one that is gone
+    pod: WorkloadPod  # the first host, which has the workspace
+    others: Sequence[WorkloadPod | None]  # None for one that is gone
 
 
-class XpkBackend(EphemeralBackend[_Seat]):
+class XpkBackend(EphemeralBackend[_Machine]):
     def __init__(self, cluster: Xpk, connections: Connections) -> None:
         super().__init__(cluster.backend)
         self._settings = XpkSettings.of(cluster)
         self._connections = connections
         self._cloud = connections.client(repr(cluster), lambda: Cloud(self._settings))
-        self._acquisition: Acquisition | None = None
+        self._acquisition: WorkloadAcquisition | None = None
         self._followed: Attempt | None = None
         self._others: dict[Attempt, hosts.OtherHosts] = {}
 
@@ -58,44 +58,46 @@ class XpkBackend(EphemeralBackend[_Seat]):
             return None
         pods = await workloads.pods(await self._cloud.kubectl(cluster), workload.marker)
         first, *others = workloads.ready(workload, pods)
-        return self._place(_Seat(cluster, first, others)) if first else None
+        return self._place(_Machine(cluster, first, others)) if first else None
 
     async def acquire(self, plan: Plan, attempt: int, notify: Notify) -> Place:
-        self._acquisition = Acquisition(self._cloud, plan, attempt, notify)
+        self._acquisition = WorkloadAcquisition(self._cloud, plan, attempt, notify)
         cluster, (first, *others) = await self._acquisition.run()
-        return self._place(_Seat(cluster, first, others))
+        return self._place(_Machine(cluster, first, others))
 
-    async def _connect(self, seat: _Seat) -> Workspace:
-        return await self._enter(seat.cluster, seat.pod)
+    async def _connect(self, machine: _Machine) -> Workspace:
+        return await self._workspace_in(machine.cluster, machine.pod)
 
-    async def _enter(self, cluster: GkeCluster, pod: Pod | None) -> Workspace:
+    async def _workspace_in(self, cluster: GkeCluster, pod: WorkloadPod | None) -> Workspace:
         if pod is None:
             raise WorkspaceGoneError("Its pod has ended.")
         kubectl = await self._cloud.kubectl(cluster)
         agent = self._connections.agent(
             ("xpk", pod.uid),
-            lambda: kubectl.transport(pod.name, pod.container, lambda: self._require(cluster, pod)),
+            lambda: kubectl.transport(
+                pod.name, pod.container, lambda: self._require_running(cluster, pod)
+            ),
         )
         return await Workspace.at(agent, commands.ROOT)
 
-    def _job_id(self, seat: _Seat) -> str:
-        return seat.pod.marker.name
+    def _job_id(self, machine: _Machine) -> str:
+        return machine.pod.marker.name
 
     async def start(self, attempt: Attempt, task_status: trio.TaskStatus[None]) -> None:
         self._followed = None if attempt.options.detach else attempt
         others = self._others_of(attempt)
         await others.start(attempt)
         async with open_tasks() as tasks:
-            tasks.start_soon(others.attend, attempt)
+            tasks.start_soon(others.monitor, attempt)
             await super().start(attempt, task_status)
 
     async def observe(self, attempt: Attempt, since: float) -> Sequence[Job]:
-        seat = self._machine_of(attempt)
-        name, node = seat.pod.marker.name, seat.pod.node
+        machine = self._machine_of(attempt)
+        name, node = machine.pod.marker.name, machine.pod.node
         jobs = await keeper.observe(attempt, name, self._settings.device_type, node)
-        jobs = [await self._others_of(attempt).join(attempt, job) for job in jobs]
+        jobs = [await self._others_of(attempt).combine(attempt, job) for job in jobs]
         if jobs and jobs[0].stage.ended and (timeout := self._time_for_reports(attempt)):
-            await reports.write(self._cloud, seat.cluster.name, attempt, timeout)
+            await reports.write(self._cloud, machine.cluster.name, attempt, timeout)
         return jobs
 
     async def stop(self, key: str, attempt: Attempt | None) -> None:
@@ -111,9 +113,9 @@ class XpkBackend(EphemeralBackend[_Seat]):
         if not found and acquisition and acquisition.is_creating:
             await trio.sleep(_LATE_CREATE)
             await releasing.release(self._cloud, key, request)
-        for seat in self._machines.values():
-            if seat.pod.marker.key == key and request in (None, seat.pod.marker.request):
-                for pod in filter(None, (seat.pod, *seat.others)):
+        for machine in self._machines.values():
+            if machine.pod.marker.key == key and request in (None, machine.pod.marker.request):
+                for pod in filter(None, (machine.pod, *machine.others)):
                     self._connections.close(("xpk", pod.uid))
         return None
 
@@ -123,7 +125,7 @@ class XpkBackend(EphemeralBackend[_Seat]):
         return Launch()
 
     def describe(self, plan: Plan, folder: str) -> str:
-        settings, marker = self._settings, Marker.new(plan, 1, time.time())
+        settings, marker = self._settings, XpkMarker.new(plan, 1, time.time())
         lines = [commands.create_workload(settings, marker, plan)]
         if not settings.cluster:
             lines.insert(0, commands.create_cluster(settings, marker))
@@ -169,27 +171,29 @@ class XpkBackend(EphemeralBackend[_Seat]):
         missing = f"{settings.zone} has no cluster {settings.cluster}. Correct [xpk]."
         return [*checks, Check("cluster", False, missing)]
 
-    async def _look(self, key: str) -> tuple[GkeCluster | None, Workload | None]:
+    async def _look(self, key: str) -> tuple[GkeCluster | None, XpkWorkload | None]:
         """What has the run's names. A stranger's cluster is not even looked into."""
-        name, standing = ownership.name_of(key), self._settings.cluster
-        cluster = await self._cloud.cluster(standing or name)
-        if cluster is None or not (standing or (cluster.marker and cluster.serves)):
+        name, permanent = ownership.name_of(key), self._settings.cluster
+        cluster = await self._cloud.cluster(permanent or name)
+        if cluster is None or not (permanent or (cluster.marker and cluster.is_reachable)):
             return cluster, None
         found = await workloads.workloads(await self._cloud.kubectl(cluster), name)
         return cluster, next(iter(found), None)
 
     def _others_of(self, attempt: Attempt) -> hosts.OtherHosts:
         if attempt not in self._others:
-            seat = self._machine_of(attempt)
+            machine = self._machine_of(attempt)
             others = [
-                hosts.Host(_title(number, pod), functools.partial(self._enter, seat.cluster, pod))
-                for number, pod in enumerate(seat.others, 1)
+                hosts.OtherHost(
+                    _title(number, pod), functools.partial(self._workspace_in, machine.cluster, pod)
+                )
+                for number, pod in enumerate(machine.others, 1)
             ]
-            first = _title(0, seat.pod)
-            self._others[attempt] = hosts.OtherHosts(self._job_id(seat), first, others)
+            first = _title(0, machine.pod)
+            self._others[attempt] = hosts.OtherHosts(self._job_id(machine), first, others)
         return self._others[attempt]
 
-    async def _require(self, cluster: GkeCluster, pod: Pod) -> None:
+    async def _require_running(self, cluster: GkeCluster, pod: WorkloadPod) -> None:
         """Raises WorkspaceGoneError unless this very pod still runs."""
         try:
             pods = await workloads.pods(await self._cloud.kubectl(cluster), pod.marker)
@@ -214,9 +218,9 @@ class XpkBackend(EphemeralBackend[_Seat]):
         interrupted = stop and stop.cause != Cause.HOST_FAILED
         return _REPORT_TIMEOUT if attempt is self._followed and not interrupted else 0
 
-    def _place(self, seat: _Seat) -> Place:
-        return self._offer(Place(seat.pod.uid), seat)
+    def _place(self, machine: _Machine) -> Place:
+        return self._offer(Place(machine.pod.uid), machine)
 
 
-def _title(number: int, pod: Pod | None) -> str:
+def _title(number: int, pod: WorkloadPod | None) -> str:
     return f"Host {number} ({pod.name})" if pod else f"Host {number}"

@@ -12,9 +12,9 @@ from attrs import evolve, frozen
 
 from slurmgate.backends.base import UnansweredError
 from slurmgate.backends.kubectl import Kubectl, Object
-from slurmgate.backends.local import run_locally
+from slurmgate.backends.local_programs import run_locally
 from slurmgate.backends.xpk import ownership
-from slurmgate.backends.xpk.ownership import Marker
+from slurmgate.backends.xpk.ownership import XpkMarker
 from slurmgate.backends.xpk.settings import XpkSettings
 from slurmgate.model.errors import InfrastructureError, InputError
 from slurmgate.model.programs import find_program
@@ -40,7 +40,7 @@ class GkeCluster:
     status: str
     identity: str  # tells it from an earlier one of that name
     has_dns_endpoint: bool
-    marker: Marker | None
+    marker: XpkMarker | None
 
     @classmethod
     def of(cls, found: Object) -> "GkeCluster":
@@ -55,7 +55,7 @@ class GkeCluster:
         )
 
     @property
-    def serves(self) -> bool:
+    def is_reachable(self) -> bool:
         return self.status in ("RUNNING", "RECONCILING", "DEGRADED")
 
 
@@ -84,9 +84,9 @@ class Cloud:
         if cluster.identity not in self._kubectls:
             folder = tempfile.mkdtemp(prefix="slurmgate-xpk-")
             weakref.finalize(self, shutil.rmtree, folder, ignore_errors=True)
-            where = [f"--location={cluster.location}"] + [
-                "--dns-endpoint"
-            ] * cluster.has_dns_endpoint
+            where = [f"--location={cluster.location}"]
+            if cluster.has_dns_endpoint:
+                where.append("--dns-endpoint")
             await self._gcloud("get-credentials", cluster.name, *where, folder=folder)
             self._kubectls[cluster.identity] = Kubectl(None, "default", _environment(folder))
         return self._kubectls[cluster.identity]

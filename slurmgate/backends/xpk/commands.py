@@ -3,7 +3,7 @@
 import shlex
 
 from slurmgate.agent import layout
-from slurmgate.backends.xpk.ownership import Marker
+from slurmgate.backends.xpk.ownership import XpkMarker
 from slurmgate.backends.xpk.settings import XpkSettings
 from slurmgate.model.plan import Plan
 
@@ -22,7 +22,7 @@ _HOLD = (
 )
 
 
-def hold(marker: Marker, plan: Plan) -> str:
+def hold(marker: XpkMarker, plan: Plan) -> str:
     idle = marker.latest_end if plan.lease is None else round(plan.lease) + _TIME_TO_FINALIZE
     return _HOLD.format(
         marker=marker,
@@ -34,7 +34,7 @@ def hold(marker: Marker, plan: Plan) -> str:
     )
 
 
-def create_cluster(settings: XpkSettings, marker: Marker) -> list[str]:
+def create_cluster(settings: XpkSettings, marker: XpkMarker) -> list[str]:
     # gcloud keeps only the last --labels, so that one has xpk's own and the user's too.
     given = settings.cluster_arguments
     labels = [
@@ -52,7 +52,7 @@ def create_cluster(settings: XpkSettings, marker: Marker) -> list[str]:
     ]
 
 
-def create_workload(settings: XpkSettings, marker: Marker, plan: Plan) -> list[str]:
+def create_workload(settings: XpkSettings, marker: XpkMarker, plan: Plan) -> list[str]:
     """Never with --quiet, which would agree to replace a workload of that name."""
     return [
         *_on(settings, settings.cluster or marker.name, "workload", "create"),

@@ -4,21 +4,19 @@ import contextlib
 from collections.abc import Awaitable, Callable, Sequence
 
 import trio
-from attrs import evolve
+from attrs import evolve, frozen
 
 from slurmgate.agent import layout
 from slurmgate.backends import keeper
 from slurmgate.backends.attempt import Attempt
 from slurmgate.backends.base import CannotStartError
-from slurmgate.backends.xpk import tally
-from slurmgate.backends.xpk.tally import Standing
 from slurmgate.model.errors import WorkspaceGoneError
-from slurmgate.model.observations import Cause, Job, Stage, Stop
+from slurmgate.model.observations import Cause, ExitRecord, Job, Stage, Stop
 from slurmgate.model.tasks import open_tasks
 from slurmgate.workspace.agent_client import Range, RemoteError, read_ranges
 from slurmgate.workspace.folders import Workspace
 
-_PULSE = 2.0
+_POLL_EVERY = 2.0
 _AT_ONCE = 8  # hosts that are staged at a time; each reads the whole tree from git
 _NOTE = "hosts-logged"
 _LOG_ROOM = 56 << 10  # the log takes 64 KiB of a file
@@ -26,9 +24,71 @@ _MOST_LOGS = 15
 _NO_JOB = "Its pod has no job of this run."
 
 
-class Host:
+@frozen
+class HostState:
+    """How one host's job stands."""
+
+    title: str
+    stage: Stage  # by its keeper
+    record: ExitRecord | None = None
+    explanation: str = ""
+
+    @property
+    def code(self) -> int | None:
+        """The workload's exit code, if it exited while nothing was stopping it."""
+        record = self.record
+        return record.code if record and record.cause == "exited" and record.confirmed else None
+
+    @property
+    def passed(self) -> bool:
+        return self.stage is Stage.COMPLETED and self.code == 0
+
+    @property
+    def summary(self) -> str:
+        if self.passed or self.code:
+            return f"{self.title} exited {self.code}."
+        if self.is_lost:
+            return f"{self.title} was lost. {self.explanation}".strip()
+        why = (self.record.detail or self.record.cause) if self.record else "no exit record"
+        return f"{self.title} was stopped ({why})."
+
+    @property
+    def is_lost(self) -> bool:
+        return self.stage in (Stage.LOST, Stage.FORGOTTEN)
+
+
+def reason_to_stop(hosts: Sequence[HostState], stop: Stop | None) -> Stop | None:
+    """Hosts wait for each other, so one that ends badly ends all. A failure comes before a loss."""
+    if stop and hosts[0].code is None:
+        return None  # the others may have failed only because the first was stopped
+    if failed := next((host for host in hosts if host.code), None):
+        return Stop(Cause.HOST_FAILED, failed.summary)
+    for host in hosts if stop is None else ():
+        if host.record and host.record.cause == Cause.LEASE:
+            return Stop(Cause.LEASE)
+        # Each host keeps the time limit itself.
+        if host.stage.ended and not host.passed and host.stage is not Stage.TIMED_OUT:
+            return Stop(Cause.ERROR, host.summary)
+    return None
+
+
+def combined_stage(hosts: Sequence[HostState], stop: Stop | None) -> Stage:
+    if not all(host.stage.ended for host in hosts):
+        return Stage.RUNNING
+    if all(host.passed for host in hosts):
+        return Stage.COMPLETED
+    if stop and stop.cause == Cause.HOST_FAILED:
+        return Stage.FAILED
+    if any(host.is_lost for host in hosts):
+        return Stage.LOST
+    if any(host.stage is Stage.TIMED_OUT for host in hosts):
+        return Stage.TIMED_OUT
+    return Stage.CANCELLED if stop else Stage.FAILED
+
+
+class OtherHost:
     def __init__(self, title: str, connect: Callable[[], Awaitable[Workspace]]) -> None:
-        self.standing = Standing(title, Stage.RUNNING)
+        self.state = HostState(title, Stage.RUNNING)
         self._connect = connect
         self._copy: Attempt | None = None
 
@@ -37,7 +97,7 @@ class Host:
             if await self._find(first):
                 return
             if first.options.stager is None:
-                detail = f"{self.standing.title} was never given the tree. Repeat `slurmgate run`."
+                detail = f"{self.state.title} was never given the tree. Repeat `slurmgate run`."
                 raise CannotStartError.because(detail)
             folder = await first.options.stager.copy(first.folder, await self._connect())
             self._copy = Attempt(first.plan, folder, first.notify)
@@ -54,17 +114,17 @@ class Host:
                 await copy.folder.run.renew_lease()
 
     async def look(self, first: Attempt, job_id: str) -> None:
-        if self.standing.stage.ended:
+        if self.state.stage.ended:
             return
-        title = self.standing.title
+        title = self.state.title
         try:
             copy = await self._find(first)
             if copy and (jobs := await keeper.observe(copy, job_id)):
-                self.standing = _standing(title, copy, jobs[0])
+                self.state = _state_of(title, copy, jobs[0])
             else:
-                self.standing = Standing(title, Stage.LOST, explanation=_NO_JOB)
+                self.state = HostState(title, Stage.LOST, explanation=_NO_JOB)
         except WorkspaceGoneError as error:
-            self.standing = Standing(title, Stage.LOST, explanation=str(error))
+            self.state = HostState(title, Stage.LOST, explanation=str(error))
 
     async def stop(self, first: Attempt) -> None:
         with contextlib.suppress(WorkspaceGoneError):
@@ -99,7 +159,7 @@ class Host:
 class OtherHosts:
     """With none, each of its methods does nothing."""
 
-    def __init__(self, job_id: str, first_title: str, hosts: Sequence[Host]) -> None:
+    def __init__(self, job_id: str, first_title: str, hosts: Sequence[OtherHost]) -> None:
         self._job_id, self._first_title, self._hosts = job_id, first_title, hosts
 
     async def start(self, first: Attempt) -> None:
@@ -109,36 +169,38 @@ class OtherHosts:
             await self._on_each(lambda host: host.stage(first, turns))
             await self._on_each(lambda host: host.spawn(self._job_id))
 
-    async def attend(self, first: Attempt) -> None:
+    async def monitor(self, first: Attempt) -> None:
         """Renew their leases, and tell of each end."""
 
-        async def attend_to(host: Host) -> None:
+        async def monitor_one(host: OtherHost) -> None:
             while True:
                 await host.renew_lease(first)
-                if not host.standing.stage.ended:
+                if not host.state.stage.ended:
                     await host.look(first, self._job_id)
-                    if host.standing.stage.ended:
+                    if host.state.stage.ended:
                         first.expect_news()
-                await trio.sleep(min(_PULSE, first.plan.lease / 4) if first.plan.lease else _PULSE)
+                await trio.sleep(
+                    min(_POLL_EVERY, first.plan.lease / 4) if first.plan.lease else _POLL_EVERY
+                )
 
-        await self._on_each(attend_to)
+        await self._on_each(monitor_one)
 
-    async def join(self, first: Attempt, job: Job) -> Job:
+    async def combine(self, first: Attempt, job: Job) -> Job:
         """The first host's job, as the job of all. Marks the attempt if one has ended badly."""
         if not self._hosts:
             return job
         await self._on_each(lambda host: host.look(first, self._job_id))
-        hosts = [_standing(self._first_title, first, job), *(host.standing for host in self._hosts)]
-        if stop := tally.reason_to_stop(hosts, first.snapshot.stop):
+        hosts = [_state_of(self._first_title, first, job), *(host.state for host in self._hosts)]
+        if stop := reason_to_stop(hosts, first.snapshot.stop):
             with contextlib.suppress(RemoteError):
                 await first.folder.stop(stop)
             await first.look()
-        stage = tally.stage(hosts, first.snapshot.stop)
+        stage = combined_stage(hosts, first.snapshot.stop)
         if stage.ended and _NOTE not in first.snapshot.notes:
             with contextlib.suppress(RemoteError):
                 await first.folder.agent.do("store", log_path(first), payload=await self._logs())
                 await first.folder.note(_NOTE, "yes")
-        lost = next((each.account for each in hosts if each.is_lost), "")
+        lost = next((each.summary for each in hosts if each.is_lost), "")
         return evolve(job, stage=stage, state=stage.name, explanation=lost)
 
     async def stop(self, first: Attempt) -> None:
@@ -146,17 +208,17 @@ class OtherHosts:
 
     async def _logs(self) -> bytes:
         """Those that failed come first, since there may be no room for all."""
-        hosts = sorted(self._hosts, key=lambda host: (not host.standing.code, host.standing.passed))
+        hosts = sorted(self._hosts, key=lambda host: (not host.state.code, host.state.passed))
         shown, parts = hosts[:_MOST_LOGS], []
         for host in shown:
             tail = await host.log_tail(_LOG_ROOM // len(shown))
-            parts.append(f"[slurmgate: {host.standing.account[:400]} Its log ends:]\n".encode())
+            parts.append(f"[slurmgate: {host.state.summary[:400]} Its log ends:]\n".encode())
             parts.append(tail.removesuffix(b"\n") + b"\n" if tail else b"")
         if more := len(hosts) - len(shown):
             parts.append(b"[slurmgate: left out the logs of %d more hosts]\n" % more)
         return b"".join(parts)
 
-    async def _on_each(self, act: Callable[[Host], Awaitable[None]]) -> None:
+    async def _on_each(self, act: Callable[[OtherHost], Awaitable[None]]) -> None:
         async with open_tasks() as tasks:
             for host in self._hosts:
                 tasks.start_soon(act, host)
@@ -166,5 +228,5 @@ def log_path(first: Attempt) -> str:
     return f"{first.folder.path}/hosts.out"
 
 
-def _standing(title: str, attempt: Attempt, job: Job) -> Standing:
-    return Standing(title, job.stage, attempt.snapshot.exits.get(0), job.explanation)
+def _state_of(title: str, attempt: Attempt, job: Job) -> HostState:
+    return HostState(title, job.stage, attempt.snapshot.exits.get(0), job.explanation)

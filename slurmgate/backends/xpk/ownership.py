@@ -25,14 +25,14 @@ def request_of(plan: Plan) -> str:
 
 
 @frozen
-class Marker:
+class XpkMarker:
     key: str
     request: str
     attempt: int
     latest_end: int  # in seconds since 1970
 
     @classmethod
-    def new(cls, plan: Plan, attempt: int, now: float) -> "Marker":
+    def new(cls, plan: Plan, attempt: int, now: float) -> "XpkMarker":
         return cls(plan.run_key, request_of(plan), attempt, ephemeral.latest_end(plan, now))
 
     def __str__(self) -> str:
@@ -55,14 +55,14 @@ class Marker:
         }
 
 
-def in_command(name: str, command: str) -> Marker | None:
+def in_command(name: str, command: str) -> XpkMarker | None:
     match = _MARKER.search(command)
     if match is None or name_of(match[1]) != name:
         return None
-    return Marker(match[1], match[2], int(match[3]), int(match[4]))
+    return XpkMarker(match[1], match[2], int(match[3]), int(match[4]))
 
 
-def in_labels(name: str, labels: Mapping[str, str]) -> Marker | None:
+def in_labels(name: str, labels: Mapping[str, str]) -> XpkMarker | None:
     try:
         key = bytes.fromhex("".join(labels.get(f"slurmgate-key-{n}", "") for n in range(4)))
         form, *rest = (labels[f"slurmgate-{n}"] for n in ("format", "request", "attempt", "end"))

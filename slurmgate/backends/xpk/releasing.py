@@ -6,18 +6,19 @@ import time
 import trio
 
 from slurmgate.backends.base import UnansweredError
+from slurmgate.backends.ephemeral import try_each
 from slurmgate.backends.kubectl import Kubectl
 from slurmgate.backends.xpk import commands, ownership, workloads
 from slurmgate.backends.xpk.cloud import Cloud, GkeCluster, failure
-from slurmgate.backends.xpk.ownership import Marker
-from slurmgate.backends.xpk.workloads import Workload
+from slurmgate.backends.xpk.ownership import XpkMarker
+from slurmgate.backends.xpk.workloads import XpkWorkload
+from slurmgate.model import backoff
 from slurmgate.model.errors import InfrastructureError
 from slurmgate.model.result import Removal
-from slurmgate.model.tasks import open_tasks
 
 _WORKLOAD_TIMEOUT = 300.0
 _CLUSTER_TIMEOUT = 1800.0
-_BEFORE_ITS_CLUSTER = 20.0
+_WORKLOAD_TIMEOUT_IN_OWN_CLUSTER = 20.0
 _TIME_FOR_XPK = 60.0
 _TRIES = 3
 
@@ -26,7 +27,7 @@ async def release(cloud: Cloud, key: str, request: str | None) -> bool:
     """Of one request, or with None of whichever has the key. Returns whether there was anything."""
     name = ownership.name_of(key)
 
-    def is_ours(marker: Marker | None) -> bool:
+    def is_ours(marker: XpkMarker | None) -> bool:
         return marker is not None and marker.key == key and request in (None, marker.request)
 
     async def clear(cluster: GkeCluster) -> bool:
@@ -43,8 +44,11 @@ async def release(cloud: Cloud, key: str, request: str | None) -> bool:
     if not is_ours(cluster.marker):
         return False
     # Trouble with its workload must not keep a whole cluster alive.
-    if cluster.serves and not _is_hurried():
-        with contextlib.suppress(InfrastructureError), trio.move_on_after(_BEFORE_ITS_CLUSTER):
+    if cluster.is_reachable and not _is_hurried():
+        with (
+            contextlib.suppress(InfrastructureError),
+            trio.move_on_after(_WORKLOAD_TIMEOUT_IN_OWN_CLUSTER),
+        ):
             await clear(cluster)
     await _delete_cluster(cloud, cluster)
     return True
@@ -53,25 +57,17 @@ async def release(cloud: Cloud, key: str, request: str | None) -> bool:
 async def remove_leaks(cloud: Cloud, dry_run: bool) -> list[Removal]:
     """One cluster that fails does not spare the others."""
     removals: list[Removal] = []
-    failures: list[str] = []
 
     async def sweep(cluster: GkeCluster) -> None:
-        try:
-            if cluster.name == cloud.settings.cluster:
-                removals.extend(await _remove_workloads(await cloud.kubectl(cluster), dry_run))
-            elif cluster.marker and await _is_unused(cloud, cluster, cluster.marker):
-                if not dry_run:
-                    await _delete_cluster(cloud, cluster)
-                removals.append(Removal("cluster", _title(cluster.marker)))
-        except InfrastructureError as error:
-            failures.append(str(error))
+        if cluster.name == cloud.settings.cluster:
+            removals.extend(await _remove_workloads(await cloud.kubectl(cluster), dry_run))
+        elif cluster.marker and await _is_unused(cloud, cluster, cluster.marker):
+            if not dry_run:
+                await _delete_cluster(cloud, cluster)
+            removals.append(Removal("cluster", _title(cluster.marker)))
 
-    clusters = await cloud.clusters()
-    async with open_tasks() as tasks:
-        for cluster in clusters:
-            tasks.start_soon(sweep, cluster)
-    if failures:
-        raise InfrastructureError(" ".join(failures))
+    if failures := await try_each(await cloud.clusters(), sweep):
+        raise InfrastructureError(" ".join(str(error) for _, error in failures))
     return sorted(removals, key=lambda removal: removal.name)
 
 
@@ -85,20 +81,20 @@ async def _remove_workloads(kubectl: Kubectl, dry_run: bool) -> list[Removal]:
     return removals
 
 
-def _title(marker: Marker) -> str:
+def _title(marker: XpkMarker) -> str:
     return f"{marker.name} ({marker.key})"
 
 
-async def _is_over(kubectl: Kubectl, workload: Workload, marker: Marker) -> bool:
+async def _is_over(kubectl: Kubectl, workload: XpkWorkload, marker: XpkMarker) -> bool:
     if time.time() > marker.latest_end:
         return True
     return workloads.ending(workload, await workloads.pods(kubectl, marker)) is not None
 
 
-async def _is_unused(cloud: Cloud, cluster: GkeCluster, marker: Marker) -> bool:
+async def _is_unused(cloud: Cloud, cluster: GkeCluster, marker: XpkMarker) -> bool:
     """The workload decides where there is one, since a repeated run has a later end."""
     with contextlib.suppress(InfrastructureError):
-        if cluster.serves:
+        if cluster.is_reachable:
             kubectl = await cloud.kubectl(cluster)
             for workload in await workloads.workloads(kubectl, marker.name):
                 if workload.marker:
@@ -106,9 +102,9 @@ async def _is_unused(cloud: Cloud, cluster: GkeCluster, marker: Marker) -> bool:
     return time.time() > marker.latest_end
 
 
-async def _delete_workload(kubectl: Kubectl, workload: Workload) -> None:
+async def _delete_workload(kubectl: Kubectl, workload: XpkWorkload) -> None:
     """By UID, where `xpk workload delete` would take whatever has the name by then."""
-    marker, pause = workload.marker, 0.1
+    marker, pauses = workload.marker, backoff.pauses(0.15, 5.0, 1.5)
     assert marker
     with trio.move_on_after(_WORKLOAD_TIMEOUT):
         while True:
@@ -117,7 +113,7 @@ async def _delete_workload(kubectl: Kubectl, workload: Workload) -> None:
                 left = [each.marker for each in await workloads.workloads(kubectl, marker.name)]
                 if marker not in left and not await workloads.pods(kubectl, marker):
                     return
-            await trio.sleep(pause := min(pause * 1.5, 5.0))
+            await trio.sleep(next(pauses))
     raise InfrastructureError(
         f"The workload {marker.name} is still there. Run `slurmgate finalize --cancel-if-active`."
     )
@@ -129,21 +125,21 @@ def _is_hurried() -> bool:
 
 
 async def _delete_cluster(cloud: Cloud, cluster: GkeCluster) -> None:
-    problem, tries, pause = "Time ran out.", 0, 0.25
+    problem, tries, pauses = "Time ran out.", 0, backoff.pauses(0.5, 15.0)
     with trio.move_on_after(_CLUSTER_TIMEOUT):
         while (seen := await cloud.cluster(cluster.name)) and seen.marker == cluster.marker:
             if tries == _TRIES:
                 break
             if seen.status not in ("PROVISIONING", "STOPPING"):  # GKE does one thing at a time
                 argv = commands.delete_cluster(cloud.settings, cluster.name)
-                if not seen.serves or _is_hurried():
+                if not seen.is_reachable or _is_hurried():
                     argv = commands.request_deletion(cloud.settings, seen.name, seen.location)
                 done = await cloud.run(argv, _CLUSTER_TIMEOUT)
                 problem = failure(f"{argv[0]}'s delete", done) if done.status else "It is listed."
                 # A node pool that is still being made holds a delete off, for many minutes.
                 busy = seen.status == "RECONCILING" or "incompatible operation" in problem
                 tries += not busy
-            await trio.sleep(pause := min(pause * 2, 15.0))
+            await trio.sleep(next(pauses))
         else:
             return
     raise InfrastructureError(

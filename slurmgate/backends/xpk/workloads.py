@@ -1,24 +1,27 @@
 """What a cluster's API server says of xpk's workloads, which are JobSets, and of their pods."""
 
+import functools
 from collections.abc import Sequence
 
 from attrs import frozen
 
 from slurmgate.backends.kubectl import Kubectl, KubectlError, Object
+from slurmgate.backends.pod_status import condition, container_state, has_finished, is_being_deleted
 from slurmgate.backends.xpk import ownership
-from slurmgate.backends.xpk.ownership import Marker
+from slurmgate.backends.xpk.ownership import XpkMarker
 
 _LABEL = "xpk.google.com/workload"
+_DELETED = "it was deleted"
 _INDEXES = ("jobset.sigs.k8s.io/job-index", "batch.kubernetes.io/job-completion-index")
 
 
 @frozen
-class Workload:
+class XpkWorkload:
     jobset: Object
-    marker: Marker | None  # None for somebody else's
+    marker: XpkMarker | None  # None for somebody else's
 
     @classmethod
-    def of(cls, jobset: Object) -> "Workload":
+    def of(cls, jobset: Object) -> "XpkWorkload":
         jobs = jobset.get("spec", {}).get("replicatedJobs")
         return cls(jobset, ownership.in_command(jobset["metadata"]["name"], str(jobs)))
 
@@ -33,40 +36,36 @@ class Workload:
         ]
 
     @property
-    def is_leaving(self) -> bool:
-        return "deletionTimestamp" in self.jobset["metadata"]
+    def is_being_deleted(self) -> bool:
+        return is_being_deleted(self.jobset)
 
     @property
     def ending(self) -> str | None:
-        for condition in self.jobset.get("status", {}).get("conditions") or ():
-            if condition.get("type") in ("Completed", "Failed") and condition["status"] == "True":
-                return f"{condition['type']}: {condition.get('message', '')}"
-        return None
+        ended = condition(self.jobset, "True", "Completed", "Failed")
+        return f"{ended['type']}: {ended.get('message', '')}" if ended else None
 
 
 @frozen
-class Pod:
+class WorkloadPod:
     name: str
     uid: str
     index: tuple[str, ...]
     container: str
     node: str | None
-    marker: Marker
+    marker: XpkMarker
     is_ready: bool
     ending: str | None
     wait: tuple[str, str]  # the reason, and its explanation
 
     @classmethod
-    def of(cls, pod: Object, workload: str) -> "Pod | None":
+    def of(cls, pod: Object, workload: str) -> "WorkloadPod | None":
         """None unless it bears a marker."""
-        metadata, status = pod["metadata"], pod.get("status", {})
+        metadata = pod["metadata"]
         for container in pod["spec"]["containers"]:
             if marker := ownership.in_command(workload, " ".join(container.get("command", ()))):
-                states = {
-                    s["name"]: s.get("state", {}) for s in status.get("containerStatuses", ())
-                }
-                state = states.get(container["name"], {})
-                ending = _ending(pod, state.get("terminated"))
+                state = functools.partial(container_state, pod, container["name"])
+                ending = _ending(pod, state("terminated"))
+                cause = state("waiting") or condition(pod, "False") or {}
                 facts = metadata.get("annotations", {}) | metadata.get("labels", {})
                 return cls(
                     name=metadata["name"],
@@ -75,40 +74,44 @@ class Pod:
                     container=container["name"],
                     node=pod["spec"].get("nodeName"),
                     marker=marker,
-                    is_ready="running" in state and ending is None,
+                    is_ready=state("running") is not None and ending is None,
                     ending=ending,
-                    wait=_wait(status, state.get("waiting")),
+                    wait=(cause.get("reason", "Pending"), cause.get("message", "")),
                 )
         return None
 
 
-async def workloads(kubectl: Kubectl, *names: str) -> list[Workload]:
+async def workloads(kubectl: Kubectl, *names: str) -> list[XpkWorkload]:
     try:
-        return [Workload.of(each) for each in await kubectl.get("jobsets.jobset.x-k8s.io", *names)]
+        return [
+            XpkWorkload.of(each) for each in await kubectl.get("jobsets.jobset.x-k8s.io", *names)
+        ]
     except KubectlError as error:
         if "doesn't have a resource type" in str(error):
             return []  # xpk has not got as far as installing JobSet
         raise
 
 
-async def pods(kubectl: Kubectl, marker: Marker) -> list[Pod]:
+async def pods(kubectl: Kubectl, marker: XpkMarker) -> list[WorkloadPod]:
     found = await kubectl.get("pods", f"--selector={_LABEL}={marker.name}")
-    return [pod for each in found if (pod := Pod.of(each, marker.name)) and pod.marker == marker]
+    return [
+        pod for each in found if (pod := WorkloadPod.of(each, marker.name)) and pod.marker == marker
+    ]
 
 
-def ready(workload: Workload, its_pods: Sequence[Pod]) -> list[Pod | None]:
+def ready(workload: XpkWorkload, its_pods: Sequence[WorkloadPod]) -> list[WorkloadPod | None]:
     """Each host's pod, in order, or None where it has none that runs."""
     running = {pod.index: pod for pod in its_pods if pod.is_ready}
     return [running.get(index) for index in workload.hosts]
 
 
-def ending(workload: Workload, its_pods: Sequence[Pod]) -> str | None:
+def ending(workload: XpkWorkload, its_pods: Sequence[WorkloadPod]) -> str | None:
     """Why it will run nothing more. A pod that Kueue takes back is no end: another follows."""
     final = (pod.ending for pod in its_pods if pod.ending and pod.ending != _DELETED)
     return next(final, None) or workload.ending
 
 
-def wait(workload: Workload, its_pods: Sequence[Pod]) -> tuple[str, str]:
+def wait(workload: XpkWorkload, its_pods: Sequence[WorkloadPod]) -> tuple[str, str]:
     if waiting := [pod for pod in its_pods if not pod.is_ready]:
         return waiting[0].wait
     if workload.jobset.get("spec", {}).get("suspend"):
@@ -116,22 +119,13 @@ def wait(workload: Workload, its_pods: Sequence[Pod]) -> tuple[str, str]:
     return "NoPod", f"the workload has {len(its_pods)} of its {len(workload.hosts)} pods"
 
 
-_DELETED = "it was deleted"
-
-
 def _ending(pod: Object, terminated: Object | None) -> str | None:
     status = pod.get("status", {})
-    if "deletionTimestamp" in pod["metadata"]:
+    if is_being_deleted(pod):
         return _DELETED
-    if status.get("phase") in ("Succeeded", "Failed") and status.get("reason"):
+    if has_finished(pod) and status.get("reason"):
         return f"{status['reason']}: {status.get('message', '')}"
     if terminated:
         words = f"{terminated.get('reason')}, exit status {terminated.get('exitCode')}"
         return f"{words}: {terminated['message']}" if terminated.get("message") else words
-    return status["phase"] if status.get("phase") in ("Succeeded", "Failed") else None
-
-
-def _wait(status: Object, waiting: Object | None) -> tuple[str, str]:
-    unmet = (each for each in status.get("conditions", ()) if each.get("status") == "False")
-    cause: Object = waiting or next(unmet, {})
-    return cause.get("reason", "Pending"), cause.get("message", "")
+    return status["phase"] if has_finished(pod) else None

@@ -8,9 +8,9 @@ from attrs import evolve
 
 import slurmgate
 from slurmgate.backends.xpk import commands
-from slurmgate.backends.xpk.ownership import Marker
+from slurmgate.backends.xpk.ownership import XpkMarker
 from slurmgate.backends.xpk.settings import XpkSettings
-from slurmgate.backends.xpk.workloads import Workload
+from slurmgate.backends.xpk.workloads import XpkWorkload
 from tests.support.plans import plan
 from tests.support.xpk.project import NAME, ZONE
 from tests.support.xpk.rig import EXISTING, MARKS
@@ -18,7 +18,7 @@ from tests.support.xpk.rig import EXISTING, MARKS
 pytestmark = MARKS
 
 PLAN = evolve(plan(), run_key="K_" * 48)  # the longest key
-MARKER = Marker.new(PLAN, 1, 2e9)
+MARKER = XpkMarker.new(PLAN, 1, 2e9)
 HOSTILE = ["a;false", "a$(false)", "a`false`", "a b", "a'b", 'a"b', "a\nb: c", "a #b", "a{b}", "-a"]
 
 
@@ -70,7 +70,7 @@ def test_the_commands_for_several_hosts_pass(rig, tmp_path, device_type, slices,
     dry_run(rig, workload, f"--output-manifest-file={manifest}")
 
     jobset = yaml.safe_load(manifest.read_text())
-    assert len(set(Workload.of(jobset).hosts)) == hosts
+    assert len(set(XpkWorkload.of(jobset).hosts)) == hosts
     (jobs,) = jobset["spec"]["replicatedJobs"]
     assert len(jobs["template"]["spec"]["template"]["spec"]["containers"]) == 1
 

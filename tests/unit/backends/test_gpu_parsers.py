@@ -8,7 +8,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from slurmgate.backends.host import amd, nvidia
-from slurmgate.backends.host.pool import parse_pool, select
+from slurmgate.backends.host.devices import parse_pool, select
 from slurmgate.backends.host.readings import MIB, Reading, judge
 from slurmgate.backends.slurm import sinfo
 from slurmgate.cli.gpus import parse_tiers

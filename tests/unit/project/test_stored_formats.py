@@ -117,7 +117,7 @@ def test_a_kubernetes_job_is_still_ours():
 
 
 def test_an_xpk_workload_and_cluster_are_still_ours():
-    stored, expected = MARKERS["xpk"], xpk.Marker(KEY, DIGEST[:32], 1, 2_000_000_000)
+    stored, expected = MARKERS["xpk"], xpk.XpkMarker(KEY, DIGEST[:32], 1, 2_000_000_000)
 
     assert xpk.in_command(stored["name"], stored["command"]) == expected
     assert xpk.in_labels(stored["name"], stored["labels"]) == expected

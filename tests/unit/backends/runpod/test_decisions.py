@@ -13,7 +13,7 @@ from slurmgate import InputError, RunPod
 from slurmgate.backends import runpod
 from slurmgate.backends.runpod import orders, ownership, pods
 from slurmgate.backends.runpod.api import retry_after
-from slurmgate.backends.runpod.ownership import Marker, OwnPod
+from slurmgate.backends.runpod.ownership import OwnPod, PodMarker
 from slurmgate.backends.runpod.pods import GpuType, Pod
 from slurmgate.backends.runpod.settings import PodSettings
 from slurmgate.cli import values
@@ -22,7 +22,7 @@ from slurmgate.model.plan import Gpus, Plan, Resources, Workload
 from slurmgate.model.result import Source
 
 KEY = "rpa_account-key"
-MARKER = Marker("k1", "d" * 64, 1, "ab" * 16, 2_000_000_000)
+MARKER = PodMarker("k1", "d" * 64, 1, "ab" * 16, 2_000_000_000)
 POD = Pod(id="p1", name="slurmgate-k1", status="RUNNING", created_at=1, marker=MARKER.sealed(KEY))
 LISTED = {"id": "p1", "name": "slurmgate-k1", "status": "RUNNING", "createdAt": "1970-01-02T00:00Z"}
 PLAN = Plan(
@@ -112,9 +112,9 @@ def test_controllers_agree_on_the_pod_to_keep():
         for name, at in (("b", 1), ("c", 1), ("a", 2))
     )
     retried = OwnPod(evolve(POD, id="z", created_at=3), evolve(MARKER, attempt=2))
-    assert ownership.keeper([new, twin, old]) == ownership.keeper([old, twin, new]) == old
-    assert ownership.keeper([old, new], in_use={"a"}) == new
-    assert ownership.keeper([old, retried], in_use={"b"}) == retried
+    assert ownership.pod_to_keep([new, twin, old]) == ownership.pod_to_keep([old, twin, new]) == old
+    assert ownership.pod_to_keep([old, new], in_use={"a"}) == new
+    assert ownership.pod_to_keep([old, retried], in_use={"b"}) == retried
 
 
 def test_an_order_has_the_settings_and_not_the_api_key():

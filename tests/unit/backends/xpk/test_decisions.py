@@ -13,14 +13,14 @@ from slurmgate import InputError, Xpk
 from slurmgate.backends.connections import Connections
 from slurmgate.backends.xpk import commands, create, ownership, reports, workloads
 from slurmgate.backends.xpk.cloud import GkeCluster, failure
-from slurmgate.backends.xpk.ownership import Marker
+from slurmgate.backends.xpk.ownership import XpkMarker
 from slurmgate.backends.xpk.settings import XpkSettings
 from slurmgate.cli import values
 from slurmgate.workspace.commands import Completed
 from tests.support.plans import plan
 
 USUAL = Xpk(project="team-1", zone="us-east5-b", image="ghcr.io/team/ci:1", device_type="v6e-4")
-MARKER = Marker.new(plan(), 1, 1000.0)
+MARKER = XpkMarker.new(plan(), 1, 1000.0)
 SEEDED = settings(derandomize=True, max_examples=50, deadline=None, database=None)
 
 
@@ -127,7 +127,7 @@ def test_a_marker_is_read_back_only_under_its_own_name(key):
 def test_a_name_alone_is_not_ownership(labels):
     found = {"name": MARKER.name, "location": "us-east5", "resourceLabels": labels}
     assert GkeCluster.of(found).marker is None
-    assert workloads.Workload.of({"metadata": {"name": MARKER.name}}).marker is None
+    assert workloads.XpkWorkload.of({"metadata": {"name": MARKER.name}}).marker is None
 
 
 @pytest.mark.parametrize(("status", "code"), [("0", 0), ("3", 3), ("-9", 75), (None, 75)])
@@ -142,7 +142,7 @@ def test_a_pod_that_is_not_wanted_ends_as_its_workload_did(
         (folder / "note-status").symlink_to(status)
     subprocess.run(["touch", "-t", "200101010000", folder.parent / "lease"], check=True)
     if lapsed == "lease":
-        command = commands.hold(Marker.new(plan(), 1, time.time()), plan())
+        command = commands.hold(XpkMarker.new(plan(), 1, time.time()), plan())
     else:
         command = commands.hold(MARKER, plan(lease=None))
     assert "\n" not in command
@@ -171,7 +171,7 @@ def test_a_pod_is_read_from_the_container_with_the_marker(status, ready, ending,
         "spec": {"containers": containers},
         "status": {"containerStatuses": states},
     }
-    pod = workloads.Pod.of(found, MARKER.name)
+    pod = workloads.WorkloadPod.of(found, MARKER.name)
     assert (pod.container, pod.is_ready, pod.ending, pod.wait[0]) == ("main", ready, ending, wait)
 
 

@@ -4,30 +4,29 @@ import itertools
 
 import pytest
 
-from slurmgate.backends.xpk import tally
-from slurmgate.backends.xpk.tally import Standing
+from slurmgate.backends.xpk.hosts import HostState, combined_stage, reason_to_stop
 from slurmgate.model.observations import Cause, ExitRecord, Stage, Stop
 
 
 def exited(stage, code, confirmed=True):
-    return Standing("It", stage, ExitRecord(cause="exited", code=code, confirmed=confirmed))
+    return HostState("It", stage, ExitRecord(cause="exited", code=code, confirmed=confirmed))
 
 
 PASSED, FAILED = exited(Stage.COMPLETED, 0), exited(Stage.FAILED, 3)
-RUNNING, LOST = Standing("It", Stage.RUNNING), Standing("It", Stage.LOST)
-LATE = Standing("It", Stage.TIMED_OUT, ExitRecord(cause="time_limit"))
-LAPSED = Standing("It", Stage.CANCELLED, ExitRecord(cause="lease"))
+RUNNING, LOST = HostState("It", Stage.RUNNING), HostState("It", Stage.LOST)
+LATE = HostState("It", Stage.TIMED_OUT, ExitRecord(cause="time_limit"))
+LAPSED = HostState("It", Stage.CANCELLED, ExitRecord(cause="lease"))
 DOUBTFUL = [
     exited(Stage.COMPLETED, 0, confirmed=False),
     exited(Stage.FORGOTTEN, 0),
-    Standing("It", Stage.COMPLETED),
+    HostState("It", Stage.COMPLETED),
 ]
 
 
 def test_only_hosts_that_all_passed_are_complete():
     kinds = [PASSED, FAILED, RUNNING, LOST, LATE, LAPSED, *DOUBTFUL]
     for hosts in itertools.product(kinds, repeat=3):
-        stage = tally.stage(hosts, tally.reason_to_stop(hosts, None))
+        stage = combined_stage(hosts, reason_to_stop(hosts, None))
         assert (stage is Stage.COMPLETED) == (set(hosts) == {PASSED})
         assert stage.ended == (RUNNING not in hosts)
 
@@ -45,4 +44,4 @@ def test_only_hosts_that_all_passed_are_complete():
     ],
 )
 def test_why_all_hosts_are_stopped(hosts, earlier, expected):
-    assert tally.reason_to_stop(hosts, earlier) == expected
+    assert reason_to_stop(hosts, earlier) == expected
