@@ -1,4 +1,4 @@
-"""The places that a run can go, behind one protocol. Each is imported only when it is used."""
+"""The back ends, behind one protocol. Each is imported only when it is used."""
 
 import importlib
 
@@ -8,7 +8,7 @@ from slurmgate.model.clusters import Cluster
 
 
 def create(cluster: Cluster, connections: Connections) -> Backend:
-    """Checks the settings, and uses no network."""
+    """Build the cluster's back end. This checks its settings, and uses no network."""
     backend: Backend = importlib.import_module(f"{__name__}.{cluster.backend}").create(
         cluster, connections
     )

@@ -1,4 +1,4 @@
-"""What the lifecycle asks of a back end."""
+"""The protocol between the controller and a back end."""
 
 from collections.abc import Mapping, Sequence
 from typing import Protocol, runtime_checkable
@@ -22,13 +22,13 @@ REMIND_EVERY = 60.0  # seconds between two reports of the same reason for waitin
 
 @frozen
 class Place:
-    """Somewhere with a workspace: a cluster's shared disk, or a machine made for one attempt."""
+    """A location that has a workspace: a permanent cluster, or a machine rented for one attempt."""
 
     name: str
 
 
 class UnansweredError(InfrastructureError):
-    """The scheduler could not be asked. That says nothing about any job."""
+    """The scheduler did not answer, so nothing is known about the state of any job."""
 
 
 class CannotStartError(InfrastructureError):
@@ -44,64 +44,74 @@ class CannotStartError(InfrastructureError):
 
 
 class Backend(Protocol):
+    """Runs attempts on one kind of cluster.
+
+    A run calls `acquire`, `open`, `start`, `observe`, `stop` and `release`, in that order. A later
+    command calls `find` in place of `acquire`. Each of these seven may be cancelled or repeated at
+    any point, because a controller can be interrupted anywhere.
+    """
+
     name: str
-    # After `release`. If so, a controller's commands share the back end; if not, each has its own.
+    # Whether the workspace still exists after `release`. If it does, a controller's commands
+    # share one back end object. Otherwise each command gets its own.
     keeps_workspace: bool
 
-    # The seven verbs of the lifecycle. Each can be cancelled or repeated at any point.
+    # The steps of a run.
 
     async def find(self, key: str) -> Place | None:
-        """Where that run would be, if it exists. A machine that is not ready yet is nowhere."""
+        """Return where to look for the run, or None if it has no machine that is ready."""
 
     async def acquire(self, plan: Plan, attempt: int, notify: Notify) -> Place:
-        """A place for the attempt. The lifecycle ends the wait at the queue timeout."""
+        """Get a place for the attempt. The controller cancels this at the queue timeout."""
 
-    async def open(self, place: Place) -> Workspace: ...
+    async def open(self, place: Place) -> Workspace:
+        """Connect to the place, and return its workspace."""
 
     async def start(self, attempt: Attempt, task_status: trio.TaskStatus[None]) -> None:
-        """Work to get the attempt started, for as long as it takes; or raise CannotStartError.
+        """Keep working until the attempt has started, or raise CannotStartError.
 
-        Report `started` once it would get there with no controller attached.
+        Call `task_status.started()` once the job would start even with no controller attached.
         """
 
     async def observe(self, attempt: Attempt, since: float) -> Sequence[Job]:
-        """Every job of the attempt, as seen later than `since` by trio's clock."""
+        """Return every job of the attempt, from a query made after `since` on trio's clock."""
 
     async def stop(self, key: str, attempt: Attempt | None) -> None:
-        """Cancel the run's jobs, up to those of this attempt, and return once they have ended."""
+        """Cancel the run's jobs, up to those of this attempt, and wait until they have ended."""
 
     async def release(self, key: str) -> float | None:
-        """Give back all that `acquire` took, and see it gone. Returns its cost in dollars."""
+        """Free all that `acquire` took, confirm that it is gone, and return any cost in dollars."""
 
-    # What it says about itself.
+    # Checks, descriptions and clean-up.
 
     def launch(self, plan: Plan) -> Launch:
-        """Its additions to the job. Raises InputError for an option that it cannot honour."""
+        """Return what this back end adds to the job. Raise InputError for an unsupported option."""
 
     def describe(self, plan: Plan, folder: str) -> str:
-        """What would be submitted, for a dry run."""
+        """Return the text that a dry run shows: what would be submitted."""
 
     def scheduler_log(self, attempt: Attempt) -> Sequence[str]:
-        """Remote files with the scheduler's own words about the attempt, to end its log."""
+        """List the remote files with the scheduler's messages, which are appended to the log."""
 
     def scheduler_reports(self, attempt: Attempt) -> Mapping[str, str]:
-        """Remote files that are evidence of their own, by the name that each gets there."""
+        """Map names in the evidence to the remote files that are collected under them."""
 
     async def strangers(self, key: str) -> Sequence[str]:
-        """Live things that bear the run's name but are not ours. They are never touched."""
+        """List live jobs or machines that have the run's name but are not ours, to report only."""
 
     async def live_keys(self) -> frozenset[str]:
-        """The runs that have something queued or running."""
+        """Return the keys of the runs that have something queued or running."""
 
     async def remove_leaks(self, dry_run: bool) -> Sequence[Removal]:
-        """Release what runs acquired and can no longer be using."""
+        """Free whatever runs acquired and can no longer be using."""
 
-    async def preflight(self, resources: Resources) -> Sequence[Check]: ...
+    async def preflight(self, resources: Resources) -> Sequence[Check]:
+        """Check that a run with these resources could start, without starting one."""
 
 
 @runtime_checkable
 class CountsGpus(Protocol):
-    """For a back end whose GPUs are there before a run asks for them."""
+    """A back end that can list its GPUs without starting a run."""
 
     async def gpus(self) -> GpuReport:
-        """Raises InfrastructureError if it could not look, and never reports 0 instead."""
+        """Report the GPUs. If they cannot be read, raise InfrastructureError; never report 0."""

@@ -20,13 +20,13 @@ class Connections:
     def agent(
         self, name: Hashable, transport: Callable[[], Transport], uid: int | None = None
     ) -> AgentClient:
-        """Connects at the first call, not here."""
+        """Return a client for the shared connection of this name, which opens on first use."""
         if name not in self._connections:
             self._connections[name] = AgentConnection(self._nursery, transport(), uid)
         return AgentClient(self._connections[name])
 
     def client(self, account: Hashable, make: Callable[[], T]) -> T:
-        """A provider's client, whose rate limit and credentials are the whole account's."""
+        """Return the account's one API client. Its rate limit and credentials are shared."""
         if account not in self._clients:
             self._clients[account] = make()
         client: T = self._clients[account]

@@ -1,4 +1,4 @@
-"""The verbs that are the same wherever a machine is made for one attempt, and dies with it."""
+"""What is common to the back ends that rent a machine for one attempt."""
 
 import contextlib
 from abc import ABC, abstractmethod
@@ -23,7 +23,7 @@ _TIME_TO_COLLECT = 3600
 
 
 def latest_end(plan: Plan, now: float) -> int:
-    """When no controller can need a machine any longer that is asked for now."""
+    """Return the time after which no controller can still need a machine rented now."""
     longest = max(plan.controller_timeout, plan.queue_timeout + plan.time_limit)
     return round(now + longest + _TIME_TO_COLLECT)
 
@@ -47,7 +47,11 @@ async def try_each(
 
 
 class EphemeralBackend(ABC, Generic[M]):
-    """Serves one command: it releases what that acquired, or with nothing acquired, the key's."""
+    """The base of a back end whose workspace disappears with its machine.
+
+    One object serves one command. It releases what that command acquired or, if it acquired
+    nothing, all that belongs to the run key.
+    """
 
     keeps_workspace = False
 
@@ -74,7 +78,7 @@ class EphemeralBackend(ABC, Generic[M]):
         await keeper.until_ended(attempt)
 
     async def stop(self, key: str, attempt: Attempt | None) -> None:
-        """With no attempt in hand there is no job to signal, and `release` ends the machine."""
+        """Stop the attempt's job. Without an attempt do nothing: `release` ends the machine."""
         if attempt:
             with contextlib.suppress(WorkspaceGoneError):
                 await keeper.stop(attempt)
@@ -94,7 +98,7 @@ class EphemeralBackend(ABC, Generic[M]):
 
 
 class WaitReporter:
-    """Speaks when the reason changes, and else only now and then."""
+    """Tells the user why a machine is not ready: when the reason changes, and once a minute."""
 
     def __init__(self, queue_timeout: float, notify: Notify) -> None:
         self._queue_timeout, self._notify = queue_timeout, notify

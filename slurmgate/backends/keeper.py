@@ -1,4 +1,7 @@
-"""start, observe and stop for a machine with no scheduler, where the agent's keeper is one."""
+"""Starts, observes and stops a job on a machine that has no scheduler.
+
+The agent's keeper process stands in for one: it starts the job and records how it exited.
+"""
 
 from collections.abc import Mapping, Sequence
 
@@ -12,7 +15,7 @@ from slurmgate.model import backoff
 from slurmgate.model.observations import Job, Stage
 from slurmgate.workspace.folders import AttemptFolder
 
-_KILL_AFTER = 15.0  # the supervisor's own TERM and KILL come well before
+_KILL_AFTER = 15.0  # long after the supervisor has sent its own TERM and KILL
 _POLL_EVERY = 2.0
 _LOST = "Its supervisor was killed, or the machine was restarted."
 
@@ -25,7 +28,7 @@ class _Probe:
 
 
 async def start(attempt: Attempt, job_id: str, variables: Mapping[str, str] | None = None) -> None:
-    """Returns once the job holds the claim, or the attempt is closed."""
+    """Spawn the job and wait for its claim, unless the attempt is already claimed or stopped."""
     if not attempt.snapshot.claimed and not attempt.snapshot.stop:
         await spawn(attempt, job_id, variables or {})
         await until_claimed(attempt)
@@ -34,7 +37,7 @@ async def start(attempt: Attempt, job_id: str, variables: Mapping[str, str] | No
 async def spawn(
     attempt: Attempt, job_id: str, variables: Mapping[str, str], ticket: str | None = None
 ) -> bool:
-    """False if the ticket's GPU locks were lost, and so nothing was started."""
+    """Start the job. Return False, with nothing started, if the ticket's GPU locks were lost."""
     folder = attempt.folder
     arguments = (folder.path, folder.run.record.nonce, job_id, variables, ticket)
     spawned: bool = await folder.agent.ask(bool, "spawn_job", *arguments)
@@ -55,7 +58,7 @@ async def until_claimed(attempt: Attempt) -> None:
 
 
 async def until_ended(attempt: Attempt) -> None:
-    """A job that is killed with its keeper writes nothing, so only asking brings the news."""
+    """Poll until the job has ended. A job killed with its keeper writes no file to watch for."""
     while True:
         await trio.sleep(_POLL_EVERY)
         if not (await _probe(attempt.folder)).alive:
@@ -66,7 +69,7 @@ async def until_ended(attempt: Attempt) -> None:
 async def observe(
     attempt: Attempt, job_id: str, partition: str | None = None, node: str | None = None
 ) -> Sequence[Job]:
-    """No job before one is spawned."""
+    """Return the attempt's job, or an empty list if it has not been spawned."""
     probe = await _probe(attempt.folder)
     if not probe.spawned:
         return []
@@ -75,7 +78,7 @@ async def observe(
     if probe.alive:
         stage = Stage.RUNNING
     elif probe.status is None and attempt.snapshot.exits:
-        stage = Stage.FORGOTTEN  # the keeper died, and the supervisor went on to the end
+        stage = Stage.FORGOTTEN  # the keeper died, but the supervisor finished the job
     elif probe.status is None or probe.status.startswith("-"):
         stage = Stage.CANCELLED if attempt.snapshot.stop else Stage.LOST
     elif probe.status == "0":
@@ -109,7 +112,7 @@ async def stop_in(folder: AttemptFolder) -> None:
 
 
 async def end_orphans(folder: AttemptFolder) -> None:
-    """Kill a workload that has lost both its keeper and its supervisor, and no other."""
+    """Kill the workload if both its keeper and its supervisor are gone. A probe does that."""
     await _probe(folder)
 
 

@@ -1,4 +1,4 @@
-"""kubectl as a program on this machine, for the back ends that run on Kubernetes."""
+"""Runs kubectl on this machine, for the kubernetes and xpk back ends."""
 
 import json
 import os
@@ -17,7 +17,7 @@ from slurmgate.workspace import bundle
 from slurmgate.workspace.commands import Completed
 from slurmgate.workspace.transport import Stream, Transport, open_process
 
-Object = dict[str, Any]  # as the API server gave it
+Object = dict[str, Any]  # a Kubernetes object, as JSON from the API server
 
 _AGENT_START = 120.0  # on a busy node, a container that asks for little CPU gets little
 _SERVER_ERROR = re.compile(r"Error from server \((\w+)\)")
@@ -28,7 +28,7 @@ _NO_ANSWER = re.compile(
 
 
 class KubectlError(InfrastructureError):
-    """A definite no. `reason` is the API server's word, such as NotFound or AlreadyExists."""
+    """The request definitely failed. `reason` is the API server's code, such as NotFound."""
 
     def __init__(self, message: str, reason: str) -> None:
         super().__init__(message)
@@ -42,16 +42,16 @@ class Kubectl:
     environment: Mapping[str, str] = field(factory=lambda: dict(os.environ), repr=False)
 
     async def run(self, *arguments: str, stdin: bytes = b"") -> str:
-        """Raises UnansweredError when the request may or may not have been carried out."""
+        """Return kubectl's output. UnansweredError means the request may have taken effect."""
         return (await self._call(arguments, stdin)).stdout
 
     async def try_out(self, manifest: Object) -> list[str]:
-        """The API server's warnings about creating this. Raises KubectlError if it would not."""
+        """Create the object as a dry run and return the warnings, or raise KubectlError."""
         arguments = ("create", "--dry-run=server", "--filename=-")
         return (await self._call(arguments, json.dumps(manifest).encode())).stderr.splitlines()
 
     async def get(self, kind: str, *arguments: str) -> Sequence[Object]:
-        """The objects that a name or a selector matches. None is an answer; an error is not."""
+        """Return the objects that match a name or selector. A failure raises; it is never []."""
         text = await self.run("get", kind, *arguments, "--ignore-not-found", "--output=json")
         try:
             found = json.loads(text) if text.strip() else {"items": []}
@@ -60,7 +60,10 @@ class Kubectl:
             raise UnansweredError(f"kubectl get {kind} did not print JSON") from None
 
     async def delete_exactly(self, collection: str, found: Object) -> None:
-        """By UID, so never a later object of that name; and with its pods, which is no default."""
+        """Delete the object and its pods, which Kubernetes would keep by default.
+
+        It goes by UID, so a later object with the same name is safe.
+        """
         metadata = found["metadata"]
         prefix = "/api/v1" if found["apiVersion"] == "v1" else f"/apis/{found['apiVersion']}"
         path = f"{prefix}/namespaces/{metadata['namespace']}/{collection}/{metadata['name']}"
@@ -76,7 +79,11 @@ class Kubectl:
     def transport(
         self, pod: str, container: str, still_there: Callable[[], Awaitable[None]]
     ) -> Transport:
-        """`still_there` raises WorkspaceGoneError once there is no use in connecting again."""
+        """Return a transport to the agent through `kubectl exec`.
+
+        `still_there` is called before each connection, and raises WorkspaceGoneError if the pod has
+        ended.
+        """
         argv = self._argv(
             "exec", "--stdin", f"--container={container}", pod, "--", "sh", "-c", bundle.SCRIPT
         )

@@ -1,4 +1,4 @@
-"""Runs a back end's own tool on this machine, with no shell and with bounded output."""
+"""Runs a back end's command-line tool on this machine, with no shell and bounded output."""
 
 import contextlib
 import errno
@@ -27,7 +27,7 @@ async def run_locally(
     stdin: bytes = b"",
     cwd: str = "/",  # never a checkout, where a tool might find its config
 ) -> Completed:
-    """It has a process group of its own: Ctrl-C spares it, and a cancel ends all of it."""
+    """Run a program in its own process group, so Ctrl-C misses it and a cancel kills it all."""
     pipe = subprocess.PIPE
     try:
         process = await trio.lowlevel.open_process(

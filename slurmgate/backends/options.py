@@ -1,4 +1,4 @@
-"""Refuses by name what a back end cannot honour, since ignoring it would run something else."""
+"""Refuses the options that a back end does not support. Ignoring one would run something else."""
 
 from collections.abc import Collection
 

@@ -1,4 +1,4 @@
-"""The verbs that are the same wherever the workspace outlives its runs."""
+"""What is common to the back ends with a permanent cluster, whose workspace outlives its runs."""
 
 from collections.abc import Mapping, Sequence
 
@@ -45,7 +45,7 @@ class PersistentBackend:
             return self._workspace
 
     async def release(self, key: str) -> float | None:
-        return None  # nothing was taken
+        return None  # `acquire` rented nothing
 
     def scheduler_reports(self, attempt: Attempt) -> Mapping[str, str]:
         return {}

@@ -1,4 +1,4 @@
-"""Reads what `amd-smi --json` prints. A ValueError says that a whole answer is unreadable."""
+"""Parses the output of `amd-smi --json`. A ValueError means that all of it is unreadable."""
 
 import json
 import re
@@ -16,7 +16,7 @@ _NO_PROCESS = "No running processes detected"
 
 
 def parse_entries(output: str) -> Entries:
-    """Each GPU's entry by its index. Warnings may come before the JSON, and after it."""
+    """Return each GPU's entry by index, ignoring warnings before and after the JSON."""
     output = output.removeprefix("\ufeff")
     if not (start := _DOCUMENT.search(output)):
         raise ValueError("it is not JSON")
@@ -36,7 +36,7 @@ def parse_entries(output: str) -> Entries:
 def readings(
     listed: Entries, static: Entries, metrics: Entries, processes: Entries
 ) -> list[Reading]:
-    """From the answers of the subcommands list, static, metric and process."""
+    """Combine the output of the subcommands list, static, metric and process."""
     found = []
     for index, entry in listed.items():
         name = _at(static.get(index), "asic", "market_name")
@@ -57,9 +57,9 @@ def readings(
 
 
 def _device(entry: object, listed: Entries) -> str:
-    """How the runtime knows it: by a UUID of its own, which ROCm shows from 6.4, or by number.
+    """Return the ROCm runtime's name for the GPU: its HIP UUID (from ROCm 6.4), or a number.
 
-    That number follows the driver's nodes, and amd-smi's index the PCI addresses.
+    That number is not amd-smi's index: it follows the driver's nodes, not the PCI addresses.
     """
     if uuid := _identifier(_at(entry, "hip_uuid")):
         return uuid
@@ -71,7 +71,7 @@ def _device(entry: object, listed: Entries) -> str:
 
 
 def _at(value: object, *keys: str) -> object:
-    """Any level may be the string "N/A"."""
+    """Look up nested keys, or return None. Any level may be the string "N/A"."""
     for key in keys:
         value = value.get(key) if isinstance(value, dict) else None
     return value
@@ -82,7 +82,7 @@ def _identifier(value: object) -> str:
 
 
 def _quantity(value: object, units: Mapping[str, int]) -> float | None:
-    """From {"value": 284, "unit": "MB"}, "284 MB" or 284."""
+    """Parse {"value": 284, "unit": "MB"}, "284 MB" or 284."""
     parts = (value.get("value"), value.get("unit", "")) if isinstance(value, dict) else (value,)
     if not all(isinstance(part, str | int | float) for part in parts):
         return None

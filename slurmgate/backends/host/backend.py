@@ -1,4 +1,4 @@
-"""The lifecycle's verbs on a GPU server with no scheduler."""
+"""The back end for a GPU server with no scheduler."""
 
 import random
 import shlex
@@ -49,7 +49,10 @@ class HostBackend(PersistentBackend):
         self._waiting: WeakKeyDictionary[Attempt, Job] = WeakKeyDictionary()
 
     async def start(self, attempt: Attempt, task_status: trio.TaskStatus[None]) -> None:
-        """There is no queue on the host: it is the controller that waits for GPUs."""
+        """Wait for idle GPUs, then spawn the job.
+
+        The host has no queue, so the controller waits.
+        """
         wanted, snapshot = _wanted(attempt.plan.resources), attempt.snapshot
         if not wanted:
             await keeper.start(attempt, _job_id(attempt), devices.variables(()))
@@ -76,7 +79,7 @@ class HostBackend(PersistentBackend):
             job = Job(id=job_id, token=job_id, stage=Stage.WAITING, state="WAITING", reason=reason)
             self._waiting[attempt] = job
             attempt.see_jobs([job], attempt.news)
-            # At random, so that two runs that each got half of what they need fall out of step.
+            # The pause is random, so that two runs that compete for GPUs stop colliding.
             await trio.sleep(next(pauses) * random.uniform(0.5, 1))
 
     async def observe(self, attempt: Attempt, since: float) -> Sequence[Job]:
@@ -95,7 +98,7 @@ class HostBackend(PersistentBackend):
                 await keeper.stop_in(run.attempt(number))
 
     async def gpus(self) -> GpuReport:
-        """One that a run has locked is busy, even before its workload touches it."""
+        """Report the GPUs. A locked GPU counts as busy even before its workload uses it."""
         gpus = tuple(await self._pool.survey())
         idle = sum(gpu.state == "idle" for gpu in gpus)
         return GpuReport(idle_gpu_count=idle, gpu_count=len(gpus), gpus=gpus)
@@ -145,7 +148,7 @@ class HostBackend(PersistentBackend):
         try:
             gpus = await (self._pool.suitable(wanted) if wanted else self._pool.survey())
         except InfrastructureError as error:
-            detail = str(error) if wanted else f"none is asked for, and none could be had: {error}"
+            detail = str(error) if wanted else f"none requested, and none available: {error}"
             return [Check("gpus", not wanted, detail)]
         idle = sum(gpu.state == "idle" for gpu in gpus)
         detail = f"{idle} of {len(gpus)} idle now, with locks in {self._pool.lock_dir}"

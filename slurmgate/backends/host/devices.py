@@ -1,4 +1,4 @@
-"""Which GPUs can serve a request, and the variables that show a workload only those. Pure."""
+"""Chooses a host's GPUs for a request, and builds the variables that expose only those. Pure."""
 
 import re
 from collections import Counter
@@ -16,7 +16,7 @@ _FORM = "list GPUs by index or UUID, such as 0,1"
 
 
 def parse_pool(value: object) -> tuple[str, ...]:
-    """From "0,1" or a list. A ValueError says the fix."""
+    """Parse GPU indices or UUIDs from "0,1" or a list. A ValueError says how to fix them."""
     entries = value.split(",", _LARGEST) if isinstance(value, str) else value
     if not isinstance(entries, list | tuple | range) or not entries:
         raise ValueError(_FORM)
@@ -35,12 +35,12 @@ def parse_pool(value: object) -> tuple[str, ...]:
 
 
 def parse_idle_memory(value: object) -> int:
-    """Bytes. A bare number is MiB, as the vendors' tools show it."""
+    """Parse a size into bytes. A bare number is MiB, as the vendors' tools show it."""
     return parse_size(value, 1 << 20)
 
 
 def select(gpus: Sequence[Gpu], pool: Sequence[str] | None) -> tuple[Gpu, ...]:
-    """Raises InputError for a GPU that the host does not have."""
+    """Return the GPUs in the pool. Raise InputError if it names one that the host lacks."""
     if pool is None:
         return tuple(gpus)
     chosen: set[int] = set()
@@ -48,7 +48,7 @@ def select(gpus: Sequence[Gpu], pool: Sequence[str] | None) -> tuple[Gpu, ...]:
         found = {g.index for g in gpus if name.lower() in (str(g.index), g.uuid.lower())}
         if found & chosen:
             raise InputError(f"The pool names GPU {min(found)} twice. List each GPU once.")
-        # A GPU that has failed cannot say its UUID, and must not make the pool look mistyped.
+        # A GPU that has failed reports no UUID, which must not look like a typo in the pool.
         if not found and (name.isdigit() or all(gpu.uuid for gpu in gpus)):
             known = ", ".join(str(gpu.index) for gpu in gpus)
             raise InputError(f"The pool names GPU {name}, but the host has {known}. Correct it.")
@@ -59,7 +59,7 @@ def select(gpus: Sequence[Gpu], pool: Sequence[str] | None) -> tuple[Gpu, ...]:
 
 
 def suitable(gpus: Sequence[Gpu], wanted: Gpus) -> list[Gpu]:
-    """All that are of the type, busy or not, and of one vendor. Raises if they are too few."""
+    """Return one vendor's GPUs of the wanted type, busy or not. Raise if there are too few."""
     typed = [gpu for gpu in gpus if wanted.type is None or is_of_type(gpu.name, wanted.type)]
     vendors = Counter(gpu.vendor for gpu in typed)
     found = [gpu for gpu in typed if gpu.vendor == max(vendors, key=vendors.__getitem__)]
@@ -73,13 +73,13 @@ def suitable(gpus: Sequence[Gpu], wanted: Gpus) -> list[Gpu]:
     if not all(gpu.device for gpu in found if gpu.uuid):
         raise CannotStartError.because(
             "This amd-smi does not say how the runtime numbers the GPUs, so a run could use "
-            "another than it locked. Install ROCm 6.4 or later."
+            "a GPU that it did not lock. Install ROCm 6.4 or later."
         )
     return found
 
 
 def is_of_type(name: str, wanted: str) -> bool:
-    """By whole words, so that a10 is not an A100, and l4 not an L40S."""
+    """Match by whole words, so that a10 does not match an A100, nor l4 an L40S."""
     return _words(wanted) <= _words(name)
 
 
@@ -98,7 +98,7 @@ def variables(gpus: Sequence[Gpu]) -> dict[str, str]:
 
 def shortage(gpus: Sequence[Gpu], count: int) -> str:
     idle = sum(gpu.state == "idle" for gpu in gpus)
-    # What changes from second to second is left out, or each look would be a line in the log.
+    # Leave out figures that keep changing, or every poll would add a line to the log.
     others = [f"GPU {gpu.index} is {gpu.state}" for gpu in gpus if gpu.state != "idle"]
     return f"{idle} of {len(gpus)} GPUs idle, {count} needed" + (
         f" ({', '.join(others[:16])})" if others else ""

@@ -21,7 +21,7 @@ _LOST = "Unable to determine the device handle"
 
 
 def parse_gpus(output: str) -> list[Reading]:
-    """A cell such as [N/A] or [GPU requires reset] spoils only its own figure."""
+    """Parse the GPU table. A cell such as [N/A] makes only that one figure unknown."""
     readings = []
     for line in _lines(output):
         cells = [cell.strip() for cell in line.split(",", 4)]
@@ -45,7 +45,7 @@ def parse_gpus(output: str) -> list[Reading]:
 
 
 def with_processes(readings: Sequence[Reading], output: str) -> list[Reading]:
-    """An idle GPU has no row. A process that names no GPU could be on any of them."""
+    """Add process counts. An idle GPU has no row; a process with no GPU may be on any."""
     rows = [line.partition(",") for line in _lines(output) if _LOST not in line]
     counts = Counter(uuid.strip() for uuid, comma, _ in rows if comma or uuid.startswith("["))
     stray = next((cell for cell in counts if re.match(r"\[|MIG-|N/A", cell)), "")
@@ -58,7 +58,7 @@ def with_processes(readings: Sequence[Reading], output: str) -> list[Reading]:
 
 
 def parse_list(output: str) -> list[str]:
-    """The UUIDs in `nvidia-smi -L`, which goes on past a GPU that has fallen off the bus."""
+    """Parse the UUIDs from `nvidia-smi -L`, which works even if a GPU has fallen off the bus."""
     return _LISTED.findall(output)
 
 
@@ -67,7 +67,7 @@ def parse_lost(output: str) -> list[str]:
 
 
 def with_lost(readings: Sequence[Reading], lost: Sequence[str]) -> list[Reading]:
-    """Lost GPUs keep their indices, which are the gaps that the others leave."""
+    """Add a reading for each lost GPU, at the indices that the others leave free."""
     taken = {reading.index for reading in readings}
     gaps = (index for index in count() if index not in taken)
     return [*readings, *(Reading(index=next(gaps), remark=words) for words in lost)]

@@ -31,7 +31,7 @@ class _AbsentError(Exception):
 async def survey(
     agent: AgentClient, *, pool: Sequence[str] | None, idle_memory: int | None, samples: int = 3
 ) -> tuple[Gpu, ...]:
-    """The pool's GPUs in the order of their indices. Raises InputError if one does not exist."""
+    """Sample the pool's GPUs, in index order. Raise InputError if one does not exist."""
     tool, first = await _first_sample(agent)
     taken = [first]
     while True:
@@ -104,7 +104,7 @@ class _Amd:
 
 
 async def _first_sample(agent: AgentClient) -> tuple[_Nvidia | _Amd, list[Reading]]:
-    """An image may carry one vendor's tool on a machine with the other's GPUs."""
+    """Find the tool that works. An image may have one vendor's tool and the other's GPUs."""
     tools: list[_Nvidia | _Amd] = [_Nvidia(agent), *(_Amd(agent, p) for p in _AMD_PROGRAMS)]
     failure = None
     for tool in tools:

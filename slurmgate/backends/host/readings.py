@@ -1,4 +1,4 @@
-"""What a vendor's tool said of a GPU, and whether several such readings make it idle."""
+"""Decides from several readings of a GPU whether it is idle, busy or unknown."""
 
 from collections import Counter
 from collections.abc import Iterable, Sequence
@@ -31,7 +31,7 @@ class Reading:
 def judge(
     vendor: Vendor, samples: Sequence[Sequence[Reading]], idle_memory: int | None
 ) -> tuple[Gpu, ...]:
-    """A GPU is idle only if every sample shows all of its figures, and shows it unused."""
+    """Decide each GPU's state. It is idle only if every sample is complete and shows no use."""
     threshold = IDLE_MEMORY[vendor] if idle_memory is None else idle_memory
     histories: dict[int, list[Reading]] = {}
     for sample in samples:

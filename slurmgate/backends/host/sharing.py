@@ -1,4 +1,4 @@
-"""A host's GPUs as runs share them: a GPU is free if it is idle and nobody has its lock."""
+"""Shares a host's GPUs between runs. A GPU is free if it is idle and nobody holds its lock."""
 
 import contextlib
 import secrets
@@ -36,7 +36,7 @@ class Pool:
         return (await self._with_locks(await self._probe()))[0]
 
     async def suitable(self, wanted: Gpus) -> Sequence[Gpu]:
-        """A quick look. Raises CannotStartError if no wait would help."""
+        """Sample the suitable GPUs once. Raise CannotStartError if waiting would not help."""
         found = devices.suitable(await self._probe(samples=1), wanted)
         gpus, faults = await self._with_locks(found)
         if len(gpus) - len(faults) < wanted.count:
@@ -48,7 +48,10 @@ class Pool:
 
     @contextlib.asynccontextmanager
     async def reserve(self, gpus: Sequence[Gpu], count: int) -> AsyncIterator[Reservation | None]:
-        """Lock `count` of them, and see them idle afterwards. Unless a job takes over, let go."""
+        """Lock `count` GPUs and check that they are still idle. Yield None if that fails.
+
+        The locks are released on exit, unless a job has taken them over.
+        """
         ticket, idle = secrets.token_hex(8), {g.uuid: g for g in gpus if g.state == "idle"}
         if len(idle) < count:
             yield None
@@ -72,7 +75,7 @@ class Pool:
         )
 
     async def _with_locks(self, gpus: Sequence[Gpu]) -> tuple[list[Gpu], list[str]]:
-        """The GPUs as their locks leave them, and what is wrong with any lock."""
+        """Return the GPUs with their locks taken into account, and any lock errors."""
         with self._explaining():
             uuids = [gpu.uuid for gpu in gpus if gpu.uuid]
             locks: dict[str, str] = await self.agent.ask(

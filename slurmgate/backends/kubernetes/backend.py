@@ -1,4 +1,4 @@
-"""The lifecycle's verbs on Kubernetes. The queue is in `acquire`; `release` ends the workspace."""
+"""The Kubernetes back end. `acquire` waits for the pod, and `release` deletes its workspace."""
 
 import json
 from collections.abc import Sequence
@@ -87,7 +87,7 @@ class KubernetesBackend(EphemeralBackend[_JobPod]):
 
     def launch(self, plan: Plan) -> Launch:
         options.require_only(plan, _HONOURED)
-        manifest.of_plan(self._settings, plan, 1)  # for what it refuses
+        manifest.of_plan(self._settings, plan, 1)  # raises InputError if no Job can be built
         return Launch(sidecar=manifest.EXCHANGE)
 
     def describe(self, plan: Plan, folder: str) -> str:
@@ -102,7 +102,7 @@ class KubernetesBackend(EphemeralBackend[_JobPod]):
         return frozenset(job.key for job in await self._jobs.own() if not states.job_end(job.found))
 
     async def remove_leaks(self, dry_run: bool) -> Sequence[Removal]:
-        """A Job that is abandoned ends by itself, so only ended ones are left to remove."""
+        """Delete the Jobs that have ended. An abandoned Job ends by itself."""
         ended = [job for job in await self._jobs.own() if states.job_end(job.found)]
         if not dry_run:
             await self._jobs.delete(ended)
@@ -123,7 +123,7 @@ class KubernetesBackend(EphemeralBackend[_JobPod]):
         raise WorkspaceGoneError(f"The pod {pod.name} was evicted or deleted.")
 
     async def _ran_out_of_memory(self, pod: _JobPod, attempt: Attempt) -> bool:
-        """Only the kubelet knows, and it is worth asking only if something was killed."""
+        """Ask the kubelet, which alone knows, but only if the workload was killed."""
         record = attempt.snapshot.exits.get(0) or (await attempt.look()).exits.get(0)
         if not record or (record.code != _KILLED and record.cause != "node_error"):
             return False

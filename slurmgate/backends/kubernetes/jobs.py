@@ -1,4 +1,4 @@
-"""The namespace's Jobs and their pods: looking, and deleting what is ours."""
+"""Finds, creates and deletes our Jobs in the namespace, and waits for their pods."""
 
 import json
 from collections.abc import Sequence
@@ -19,7 +19,7 @@ from slurmgate.model.plan import Plan
 _DELETE_TIMEOUT = 180.0
 _TRIES = 4
 _CREATE_TRIES = 5
-_LATE_JOB = 1.0  # how long the API server may take over a create whose sender has gone
+_LATE_JOB = 1.0  # how long an interrupted create may take to show up
 
 
 class Jobs:
@@ -27,13 +27,13 @@ class Jobs:
         self.kubectl = kubectl
 
     async def own(self, key: str | None = None) -> list[OwnJob]:
-        """Those of one run or of all, the latest attempt first."""
+        """List our Jobs, for one run or for all, with the latest attempt first."""
         found = map(ownership.recognise, await self.get("jobs", ownership.selector(key)))
         own = (job for job in found if job and key in (None, job.key))
         return sorted(own, key=lambda job: -job.attempt)
 
     async def pod_of(self, job: OwnJob) -> Object | None:
-        """The first, should the Job controller ever make two."""
+        """Return the Job's pod: the oldest, should Kubernetes ever make two."""
         pods = await self.get("pods", f"--selector=batch.kubernetes.io/controller-uid={job.uid}")
         return min(pods, key=_age, default=None)
 
@@ -42,10 +42,10 @@ class Jobs:
         try:
             return await self.get("events", wanted)
         except KubectlError:
-            return ()  # a Role without events costs only the explanation
+            return ()  # if the Role may not list events, only the explanation is lost
 
     async def delete(self, jobs: Sequence[OwnJob]) -> None:
-        """Returns once each is gone, which a Job is only after its pods."""
+        """Delete the Jobs and wait until they are gone, which implies that their pods are."""
         give_up, pauses = trio.current_time() + _DELETE_TIMEOUT, backoff.pauses(0.15, 3.0, 1.5)
         left = [job.found for job in jobs]
         uids = {job.uid for job in jobs}
@@ -81,6 +81,8 @@ def _age(pod: Object) -> tuple[str, str]:
 
 
 class JobAcquisition:
+    """Finds or creates an attempt's one Job, and waits until its pod is ready."""
+
     def __init__(self, jobs: Jobs, plan: Plan, attempt: int, notify: Notify) -> None:
         self._jobs, self._plan, self._attempt, self._notify = jobs, plan, attempt, notify
         self._wait = WaitReporter(plan.queue_timeout, notify)
@@ -104,9 +106,9 @@ class JobAcquisition:
             await self._wait.pause(0.3, 10.0, growth=0.1)
 
     async def taken(self) -> list[OwnJob]:
-        """What is this acquisition's to give back: no other request's, and no later attempt's."""
+        """List the Jobs to release: never those of another request or of a later attempt."""
         if self._job:
-            return [self._job]  # with no look first, since a cancel has only seconds
+            return [self._job]  # without a query, since a cancel has only seconds
         if not self._asked:
             return []
         await trio.sleep(_LATE_JOB * self._in_doubt)
@@ -120,7 +122,7 @@ class JobAcquisition:
         return next((job for job in own if job.attempt >= self._attempt), None)
 
     async def _create(self, manifest: Object) -> OwnJob:
-        """Safe to repeat, since the name can be taken only once."""
+        """Create the Job. Retrying is safe, because only one Job can have the name."""
         name, text, why = manifest["metadata"]["name"], json.dumps(manifest).encode(), ""
         for _ in range(_CREATE_TRIES):
             self._asked = self._in_doubt = True
@@ -137,7 +139,7 @@ class JobAcquisition:
                 return job
             if any(not recognise(found) for found in await self._jobs.get("jobs", name)):
                 raise KeyInUseError(f"The Job {name} is not ours. Choose another --run-key.")
-            if not why:  # another Job would undo a finalize, if that is what removed this one
+            if not why:  # `finalize` may have deleted it, and a new Job would undo that
                 raise CannotStartError.because(
                     f"The Job {name} was deleted before its pod was ready."
                 )

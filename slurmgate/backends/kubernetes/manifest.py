@@ -1,4 +1,6 @@
-"""An attempt's Job. Pure, and with nothing of the workload in it: no command, variable or secret.
+"""Builds an attempt's Job, which holds no command, variable or secret of the workload. Pure.
+
+Its pod has two containers:
 
 main         has the resources, and runs the workload that it is handed on the shared volume
 workspace    runs the agent and the supervisor, and so outlives a main that ran out of memory
@@ -41,7 +43,7 @@ _image = word(r"\w[\w.:/@+-]{0,499}", "an image reference, such as python:3.12")
 
 @frozen(kw_only=True)
 class KubernetesSettings:
-    """[kubernetes], checked."""
+    """The [kubernetes] table, checked."""
 
     context: str | None
     namespace: str | None

@@ -1,4 +1,4 @@
-"""Which Jobs are ours. One is only if its name, its labels and its annotations all agree."""
+"""Recognises our Jobs. A Job is ours only if its name, labels and annotations all agree."""
 
 import hashlib
 import re
@@ -30,7 +30,7 @@ class OwnJob:
 
 
 def job_name(key: str, attempt: int) -> str:
-    """The same for every controller, so the API server lets only one of them create it."""
+    """Return a name that every controller agrees on, so only one can create the Job."""
     return f"slurmgate-{_shortened(key)}-{attempt}"
 
 
@@ -61,6 +61,6 @@ def recognise(job: Object) -> OwnJob | None:
 
 
 def _shortened(key: str) -> str:
-    """Names are short and in lower case, so the hash is what tells two keys apart."""
+    """Fit the key into a short lower-case name. The hash keeps different keys apart."""
     readable = key[:32].lower().replace("_", "-")
     return f"{readable}-{hashlib.sha256(key.encode()).hexdigest()[:16]}"

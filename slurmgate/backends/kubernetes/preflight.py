@@ -19,7 +19,7 @@ async def checks(
     kubectl: Kubectl, settings: manifest.KubernetesSettings, asked: Resources
 ) -> list[Check]:
     job = manifest.job(settings, asked, "preflight", "none", 1, None, 60)
-    await kubectl.get("jobs", job["metadata"]["name"])  # or no answer would read as "not allowed"
+    await kubectl.get("jobs", job["metadata"]["name"])  # fail here if the server is down
     missing = [" ".join(need) for need in _NEEDED if not await _allowed(kubectl, *need)]
     found = [
         _failed("role", f"this account may not {', '.join(missing)}. Add that to its Role.")
@@ -30,7 +30,8 @@ async def checks(
         warnings = await kubectl.try_out(job)
     except KubectlError as error:
         return [*found, _failed("job", str(error))]
-    # Pod Security only warns of a Job, and later refuses its pod. Autopilot warns of its defaults.
+    # Pod Security only warns about a Job, but later refuses its pod. Other warnings, such as
+    # Autopilot's about its defaults, are harmless.
     if refusal := next((line for line in warnings if "PodSecurity" in line), None):
         return [*found, _failed("job", printable(refusal, 600))]
     return [*found, Check("job", True, "the API server would accept it")]

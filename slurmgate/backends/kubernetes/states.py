@@ -1,4 +1,4 @@
-"""What a Job and its pod say of themselves. Pure."""
+"""Explains why a Job or its pod is waiting or has ended. Pure."""
 
 from collections.abc import Sequence
 
@@ -12,7 +12,7 @@ _ADVICE = {"ErrImagePull": _PULL, "ImagePullBackOff": _PULL, "InvalidImageName":
 
 
 def is_open(pod: Object) -> bool:
-    """Whether the agent can be reached in it."""
+    """Whether the agent can be reached in the pod."""
     return container_state(pod, WORKSPACE, "running") is not None and not pod_end(pod)
 
 
@@ -26,7 +26,7 @@ def ran_out_of_memory(pod: Object) -> bool:
 
 
 def pod_end(pod: Object) -> str | None:
-    """Why its workspace is gone or going, if it is."""
+    """Return why the pod's workspace is gone or going, or None if it is not."""
     status, subject = pod.get("status", {}), f"The pod {pod['metadata']['name']}"
     deleted = is_being_deleted(pod)
     ended = container_state(pod, WORKSPACE, "terminated")
@@ -60,7 +60,7 @@ def job_end(job: Object) -> str | None:
 
 
 def wait_of_pod(pod: Object) -> tuple[str, str] | None:
-    """A reason and its explanation, unless only the pod's events can tell."""
+    """Return why the pod waits, as a reason and an explanation, or None if only events say."""
     if unscheduled := condition(pod, "False", "PodScheduled"):
         return _wait(unscheduled)
     status = pod.get("status", {})

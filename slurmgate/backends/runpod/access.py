@@ -1,4 +1,4 @@
-"""SSH to pods, with a pinned host key, at whatever address each has at the moment."""
+"""Connects to pods over SSH, with a pinned host key, at each pod's current address."""
 
 import contextlib
 
@@ -30,7 +30,7 @@ class PodAccess:
         self._settings, self._api, self._connections = settings, api, connections
 
     async def locate(self, own: OwnPod) -> OwnPod:
-        """With its address, which no list has. If the pod has gone, the next list tells."""
+        """Add the pod's address, which lists omit. A pod that is gone is returned unchanged."""
         if own.pod.address or own.pod.is_dead:
             return own
         return OwnPod(await self._api.pod(own.id) or own.pod, own.marker)
@@ -40,17 +40,17 @@ class PodAccess:
         agent = self._connections.agent(
             ("runpod", own.id), lambda: Transport(connector.name, connector.open)
         )
-        await agent.connection.freshen()  # a pod that was booting has earned no long back-off
+        await agent.connection.freshen()  # drop the back-off from while the pod was booting
         return await Workspace.at(agent, DEFAULT_ROOT)
 
     async def holds_run(self, own: OwnPod) -> bool:
-        """Raises InfrastructureError if the pod has an address and cannot be asked."""
+        """Whether the pod has the run's folder. Raises InfrastructureError if it cannot say."""
         if own.pod.address is None:
             return False
         return await (await self.workspace(own)).find(own.marker.key) is not None
 
     async def is_abandoned(self, own: OwnPod) -> bool:
-        """Whether its watchdog has given up on the controller. A silent pod has not said so."""
+        """Whether the pod's watchdog has given up on the controller. No answer means no."""
         own = await self.locate(own)
         with contextlib.suppress(InfrastructureError, RefusedError), trio.move_on_after(20):
             if own.pod.address:
@@ -78,13 +78,13 @@ class _PodConnector:
         except RefusedError:
             if await self._look_up() == address:
                 raise
-            # Ports are handed on, so another pod answered at the one that ours had just left.
+            # RunPod reuses ports, so another pod answered at our pod's old address.
             raise ConnectionLostError(f"The address of {self.name} has changed.") from None
         except (InfrastructureError, InputError) as error:
             raise ConnectionLostError(str(error)) from None  # its sshd may not be up yet
 
     async def _look_up(self) -> Address | None:
-        """The last known address, if the API is down: that must not cut a run off from its pod."""
+        """Ask for the pod's address. If the API is down use the last one, so the run goes on."""
         with trio.move_on_after(_LOOK_UP):
             try:
                 pod = await self._api.pod(self._own.id)

@@ -40,7 +40,7 @@ _FIXES = {
 
 
 class RejectedError(InfrastructureError):
-    """RunPod answered, and did not do it."""
+    """RunPod refused the call, so it had no effect."""
 
     def __init__(self, call: str, status: int, detail: str) -> None:
         message = f"RunPod answered {call} with {status}: {detail}. {_FIXES.get(status, '')}"
@@ -62,7 +62,7 @@ class Api:
         self._not_before = -math.inf  # the limit is the account's, so it holds for every call
 
     async def pods(self) -> list[Pod]:
-        """Every pod with a name like ours. A list that cannot be read to its end is an error."""
+        """List every pod whose name has our prefix. An incomplete list is an error."""
         found: dict[str, Pod] = {}
         query: dict[str, str] = {}
         parse = functools.partial(pods.parse_page, prefix=PREFIX)
@@ -86,7 +86,7 @@ class Api:
         return None if pod.status == "TERMINATED" else pod
 
     async def create(self, body: Mapping[str, object]) -> Pod:
-        """A single try: there is no idempotency key."""
+        """Create a pod. This is never retried, because the API has no idempotency key."""
         return await self._call("POST", "/pods", pods.parse_pod, body=body)
 
     async def delete(self, pod_id: str) -> None:
@@ -97,7 +97,7 @@ class Api:
                 raise
 
     async def catalog(self) -> list[GpuType] | None:
-        """None if it cannot be had just now. It only spares creates that would be in vain."""
+        """List the GPU types, or return None on failure. It only saves hopeless creates."""
         await self.wait_for_turn()
         try:
             return await self._call("GET", "/catalog/gpus", pods.parse_catalog) or None
@@ -170,7 +170,7 @@ class Api:
         query: Mapping[str, str] | None,
         body: Mapping[str, object] | None,
     ) -> tuple[httpx.Response, bytes]:
-        """A new connection each time, since a stale one would make a create unclear for nothing."""
+        """Send one request on a new connection. A stale one would leave a create in doubt."""
         url, data = self._settings.api_url + path, bytearray()
         headers = {"Authorization": f"Bearer {self._settings.api_key}", "User-Agent": "slurmgate"}
         timeout = httpx.Timeout(None, connect=10.0)
@@ -187,13 +187,13 @@ class Api:
             return got, bytes(data)
 
     def _redact(self, words: object) -> str:
-        """An error may quote the request, and so the API key or a pod's host key."""
+        """Make an error safe to show. It may quote the API key or a pod's host key."""
         text = (str(words) or type(words).__name__).replace(self._settings.api_key, "***")
         return printable(re.sub(r"[A-Za-z0-9+/=]{100,}", "***", text[:4000]), 300).rstrip(". ")
 
 
 def retry_after(header: str, now: float) -> float:
-    """Seconds, from either of the header's forms."""
+    """Parse a Retry-After header, a number or a date, into seconds."""
     try:
         seconds = float(header)
     except ValueError:

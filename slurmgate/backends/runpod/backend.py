@@ -1,4 +1,4 @@
-"""The lifecycle's verbs on RunPod. The queue is in `acquire`, and `release` ends the workspace."""
+"""The RunPod back end. `acquire` waits for a pod, and `release` terminates it and its workspace."""
 
 import contextlib
 import json
@@ -90,7 +90,7 @@ class RunPodBackend(EphemeralBackend[OwnPod]):
         return frozenset(own.marker.key for own in await self._own_pods() if not own.pod.is_dead)
 
     async def remove_leaks(self, dry_run: bool) -> Sequence[Removal]:
-        """A pod that cannot be examined does not spare the others."""
+        """Terminate dead, overdue and abandoned pods, even if others cannot be examined."""
         leaks: list[OwnPod] = []
 
         async def examine(own: OwnPod) -> None:
@@ -120,13 +120,13 @@ class RunPodBackend(EphemeralBackend[OwnPod]):
         ]
 
     async def _remove_late_pods(self, own: OwnPod) -> None:
-        """While the job runs, an unclear create from before can still turn into a second pod."""
+        """Terminate any second pod that an unanswered create makes while the job runs."""
         rental = self._rental(own.marker.key)
         for tries in range(1, 16):  # about 20 minutes in all
             if not rental.has_unanswered_create:
                 return
             await trio.sleep(backoff.pause(tries, 1.5, 600.0, 1.5))
-            with contextlib.suppress(InfrastructureError):  # `release` tries again, and is loud
+            with contextlib.suppress(InfrastructureError):  # `release` retries, and reports it
                 pods = filter(rental.is_mine, await rental.look())
                 await rental.terminate([other for other in pods if other.id != own.id])
 

@@ -1,4 +1,4 @@
-"""What to ask RunPod for: the kinds of pod in order of preference, and a create's body."""
+"""Builds the requests for a pod: which kinds to try, in order, and the body of each create."""
 
 import base64
 import json
@@ -46,7 +46,7 @@ class Kind:
 def kinds(
     settings: PodSettings, asked: Resources, catalog: Sequence[GpuType] | None = None
 ) -> list[Kind]:
-    """With a catalog, short names are resolved, and what cannot be had is left out."""
+    """List the kinds of pod to try. A catalog resolves short names and drops impossible ones."""
     if not asked.gpus or not asked.gpus.count:
         return [_processors(settings, asked.cpus or 1)]
     count = asked.gpus.count
@@ -66,7 +66,7 @@ def kinds(
 
 
 def over_ceiling(price: float, settings: PodSettings) -> str:
-    """Why that price is too high, if it is."""
+    """Return why the price is too high, or "" if it is not."""
     if settings.max_price is None or round(price, 4) <= settings.max_price:
         return ""
     return f"costs ${price:g} an hour, over the max_price of ${settings.max_price:g}"
@@ -95,7 +95,7 @@ def body(settings: PodSettings, key: str, kind: Kind, env: Mapping[str, str]) ->
 
 
 def environment(settings: PodSettings, plan: Plan, marker: PodMarker) -> dict[str, str]:
-    """All that start.sh reads. Neither the API key nor any secret of the workload is among it."""
+    """Build the variables for start.sh. They hold no API key and no secret of the workload."""
     api_key = settings.api_key
     script = resources.files(__package__).joinpath("start.sh").read_bytes()
     # The job ends when its lease lapses. The pod stays a little longer, for finalize to collect.
@@ -114,7 +114,7 @@ def environment(settings: PodSettings, plan: Plan, marker: PodMarker) -> dict[st
 
 
 def _processors(settings: PodSettings, cpus: int) -> Kind:
-    """RunPod rents them only in powers of two, and ties the disk's size to their number."""
+    """Size a CPU pod. RunPod rents CPUs in powers of two, and limits the disk by their count."""
     kind = Kind(_CPU_FLAVOR, max(2, 1 << (cpus - 1).bit_length()), is_gpu=False)
     if (settings.disk_gb or 0) > kind.most_disk_gb:
         raise InputError(
@@ -129,7 +129,7 @@ def _one_line(data: bytes) -> str:
 
 
 def _named(name: str, catalog: Sequence[GpuType], cloud: str) -> list[GpuType]:
-    """The type with that id or name, or else all with those words in theirs, cheapest first."""
+    """Find the GPU type with this id or name, or else all with these words, cheapest first."""
     wanted = _words(name)
     exact = [gpu for gpu in catalog if wanted in (_words(gpu.id), _words(gpu.name))]
     alike = [gpu for gpu in catalog if set(wanted) <= {*_words(gpu.id), *_words(gpu.name)}]

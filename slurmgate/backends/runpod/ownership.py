@@ -78,7 +78,7 @@ def recognise(pod: Pod, api_key: str) -> OwnPod | None:
 
 
 def pod_to_keep(pods: Sequence[OwnPod], in_use: Collection[str] = ()) -> OwnPod:
-    """The one to keep of a run's pods. Whoever sees the same pods picks the same."""
+    """Pick one of a run's pods. Controllers that see the same pods pick the same one."""
     return min(
         pods,
         key=lambda own: (-own.marker.attempt, own.id not in in_use, own.pod.created_at, own.id),

@@ -1,4 +1,4 @@
-"""What the API says of pods and GPU types, as values. A ValueError means another shape."""
+"""Parses the API's pods and GPU types. A ValueError means that the JSON has an unexpected shape."""
 
 import re
 from datetime import UTC, datetime
@@ -33,7 +33,7 @@ class Pod:
 
     @property
     def is_dead(self) -> bool:
-        """A status that was never heard of is not an end."""
+        """Whether the pod has ended. An unknown status counts as alive."""
         return self.status in ("EXITED", "ERROR", "TERMINATED")
 
 
@@ -68,7 +68,7 @@ def parse_pod(data: Any) -> Pod:
 
 
 def parse_page(data: Any, prefix: str) -> tuple[list[Pod], str | None]:
-    """The pods whose names begin so, and the next page's cursor. The others are never read."""
+    """Return the pods with this name prefix, and the next cursor. Others are not parsed."""
     try:
         listed, paging = data["pods"], data.get("pagination") or {}
         if not isinstance(listed, list):

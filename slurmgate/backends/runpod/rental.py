@@ -1,4 +1,8 @@
-"""One command's account of one run's pods: those it has seen, those in doubt, and their cost."""
+"""Rents exactly one pod for an attempt, and makes sure that all of a run's pods are terminated.
+
+RunPod cannot deduplicate creates. A create that got no answer is therefore "in doubt": its pod may
+still appear, and be billed.
+"""
 
 import math
 import time
@@ -30,9 +34,11 @@ _MOST_UNCLEAR = 5  # each may yet turn into a pod that bills
 
 
 class Rental:
+    """Tracks one run's pods for one command: those seen, those in doubt, and their cost."""
+
     def __init__(self, key: str, settings: PodSettings, api: Api, access: PodAccess) -> None:
         self.key, self.settings, self.api, self.access = key, settings, api, access
-        self.digest: str | None = None  # once set, pods of other requests are not this one's
+        self.digest: str | None = None  # once set, `is_mine` excludes other requests' pods
         self.known: dict[str, OwnPod] = {}
         self._costs: dict[str, float] = {}
         self._ended: set[str] = set()
@@ -50,7 +56,7 @@ class Rental:
         return self.digest in (None, own.marker.digest)
 
     async def look(self) -> list[OwnPod]:
-        """The pods with this run key, whichever request they are for."""
+        """List the pods with this run key, whichever request they belong to."""
         pods = {pod.id: pod for pod in await self.api.pods()}
         # A list can lag, or skip a pod when others move between its pages.
         for pod_id in self.known.keys() - pods.keys() - self._ended:
@@ -67,13 +73,13 @@ class Rental:
         return found
 
     async def choose(self, pods: Sequence[OwnPod]) -> OwnPod:
-        """A pod that already holds the run beats an older one that turned up late."""
+        """Pick the pod to keep. One that already holds the run wins over an older one."""
         rivals = pods if len(pods) > 1 else ()
         in_use = [own.id for own in rivals if await self.access.holds_run(own)]
         return ownership.pod_to_keep(pods, in_use)
 
     async def create(self, marker: PodMarker, body: Mapping[str, object]) -> None:
-        """Whatever ends this call, the pod is afterwards known, in doubt, or was not made."""
+        """Create a pod. However this ends, the pod is then known, in doubt, or not made."""
 
         async def send() -> None:
             self._doubts[marker.salt] = math.inf
@@ -91,7 +97,7 @@ class Rental:
         await _with_delayed_cancel(send)
 
     async def terminate(self, pods: Sequence[OwnPod]) -> None:
-        """Returns once each is seen to be gone. One that fails does not spare the others."""
+        """Terminate the pods and wait until they are gone. One failure does not stop the rest."""
         failures = [
             f"Pod {own.id} was not terminated and may still be billed. {error}"
             for own, error in await try_each(pods, self._terminate)
@@ -103,7 +109,7 @@ class Rental:
             )
 
     async def release(self) -> float | None:
-        """Terminate every pod of the run, and any that a create in flight brings after all."""
+        """Terminate all of the run's pods, including late ones, and return their cost."""
         if self.digest and not self.known and not self._doubts:
             return None  # this command asked for a pod, and is sure that it got none
         # With no pod in sight, the controller may have been killed in the middle of a create.
@@ -125,7 +131,9 @@ class Rental:
             if (pod := await self.api.pod(own.id)) is None:
                 break
             if trio.current_time() >= give_up:
-                raise InfrastructureError(f"RunPod took the call, but still has it {pod.status}.")
+                raise InfrastructureError(
+                    f"RunPod accepted the call, but it is still {pod.status}."
+                )
             await trio.sleep(next(pauses))
         self._note(own)
         self._ended.add(own.id)
@@ -140,7 +148,7 @@ class Rental:
 
 
 async def _with_delayed_cancel(call: Callable[[], Awaitable[None]]) -> None:
-    """A cancellation reaches the call a moment late."""
+    """Run the call, and give it a moment to finish if it is cancelled."""
     shield = trio.CancelScope(shield=True)
 
     async def pass_on_cancellation() -> None:
@@ -158,6 +166,8 @@ async def _with_delayed_cancel(call: Callable[[], Awaitable[None]]) -> None:
 
 
 class PodAcquisition:
+    """Finds or creates an attempt's one pod, and waits until it answers over SSH."""
+
     def __init__(self, rental: Rental, plan: Plan, attempt: int, notify: Notify) -> None:
         self._rental, self._plan, self._attempt, self._notify = rental, plan, attempt, notify
         self._wait = WaitReporter(plan.queue_timeout, notify)
@@ -177,7 +187,7 @@ class PodAcquisition:
                 if ready := await self._settle_on(pods):
                     return ready
             elif self._awaited and trio.current_time() >= self._listed_after:
-                # Another pod would undo a finalize, if that is what removed this one.
+                # `finalize` may have terminated it, and a new pod would undo that.
                 raise CannotStartError.because(
                     f"Pod {self._awaited} was terminated before it was ready: by finalize, by a "
                     "person, or by itself if the image has no sshd or its host no public address."
@@ -190,11 +200,14 @@ class PodAcquisition:
             pods = await self._look()
 
     async def _pause(self) -> None:
-        """Soon at first, and then seldom enough for many runs to share one rate limit."""
+        """Poll often at first, then rarely enough for many runs to share one rate limit."""
         await self._wait.pause(0.2, 5.0 if self._awaited else 15.0, growth=0.25)
 
     async def _is_booting(self) -> bool:
-        """One call where a look takes two. Not while a create of ours may bring another pod."""
+        """Check the awaited pod with one API call, where `_look` needs two.
+
+        This is skipped while an unanswered create may still bring a second pod.
+        """
         if not self._awaited or self._rental.has_unanswered_create:
             return False
         pod = await self._rental.api.pod(self._awaited)
@@ -213,7 +226,7 @@ class PodAcquisition:
         return [await self._rental.access.locate(own) for own in pods if own in live or own in mine]
 
     async def _settle_on(self, pods: Sequence[OwnPod]) -> OwnPod | None:
-        """Keep one of the pods, and return it if it can be used."""
+        """Keep one pod, terminate our others, and return the kept one if it is ready."""
         rental = self._rental
         live = [own for own in pods if not own.pod.is_dead]
         if not live:
@@ -237,7 +250,7 @@ class PodAcquisition:
         if self._awaited != own.id:
             self._awaited = own.id
             self._notify(Submitted(own.id, own.pod.gpu))
-        # A rival may have been made while this one was booting, so the last step is a look.
+        # A second pod may have been made while this one was booting, so list them once more.
         return own if await self._answers(own) and len(await self._look()) == 1 else None
 
     async def _answers(self, own: OwnPod) -> bool:
@@ -253,7 +266,7 @@ class PodAcquisition:
         return False
 
     async def _order(self) -> None:
-        """One round over the kinds of pod, which ends at the first that may have been made."""
+        """Try to create each kind of pod in turn, until one was or may have been made."""
         rental, plan, settings = self._rental, self._plan, self._rental.settings
         if not self._kinds:
             catalog = await rental.api.catalog() if plan.resources.gpus else None
@@ -272,9 +285,9 @@ class PodAcquisition:
                     raise CannotStartError.because(
                         f"{error} That happened {self._unclear} times. Try again later."
                     ) from None
-                self._notify(Notice(f"{error} Looking whether it made a pod.", warning=True))
+                self._notify(Notice(f"{error} Checking whether a pod was created.", warning=True))
             except RejectedError as error:
-                if error.status == 400:  # it has no other code for a lack of capacity
+                if error.status == 400:  # RunPod's only code for a lack of capacity
                     full.append(f"{kind}: {error.detail}")
                 elif error.status == 403:
                     self._rule_out(kind.id, f"{kind}: {error}")

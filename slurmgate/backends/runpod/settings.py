@@ -47,7 +47,7 @@ class PodSettings:
 
     @property
     def api_key(self) -> str:
-        """Demanded only when it is used, so that a dry run needs none."""
+        """Return the key. It is required only here, so that a dry run needs none."""
         if self.given_key is None:
             raise InputError("There is no RunPod API key. Set RUNPOD_API_KEY (in Python, api_key).")
         return self.given_key

@@ -1,4 +1,7 @@
-"""From nothing to running pods. xpk adopts whatever has the name, so each create looks first."""
+"""Creates a run's cluster and workload, and waits for the pods.
+
+xpk would adopt anything that has the same name, so ownership is checked before each create.
+"""
 
 import time
 
@@ -18,7 +21,7 @@ from slurmgate.model.text import printable
 class WorkloadAcquisition:
     def __init__(self, cloud: Cloud, plan: Plan, attempt: int, notify: Notify) -> None:
         self.marker = XpkMarker.new(plan, attempt, time.time())
-        self.is_creating = False  # stays set if a create was broken off, and may yet take effect
+        self.is_creating = False  # stays set after an interrupted create, which may still work
         self._cloud, self._settings = cloud, cloud.settings
         self._plan, self._notify = plan, notify
         self._wait = WaitReporter(plan.queue_timeout, notify)
@@ -46,7 +49,7 @@ class WorkloadAcquisition:
 
     async def _own_cluster(self) -> GkeCluster:
         while (cluster := await self._cluster()) and cluster.status in ("PROVISIONING", "STOPPING"):
-            await self._pause(cluster.status, "an earlier controller left the cluster so")
+            await self._pause(cluster.status, "an earlier controller began this operation")
         if (
             cluster
             and cluster.is_reachable
@@ -66,7 +69,7 @@ class WorkloadAcquisition:
         if problem := await self._create(argv):
             if await self._workload(kubectl) is None:
                 raise self._cannot_start(problem)
-            self._notify(Notice(f"{problem} The workload exists all the same.", warning=True))
+            self._notify(Notice(f"{problem} The workload was created anyway.", warning=True))
 
     async def _create(self, argv: list[str]) -> str | None:
         self.is_creating = True

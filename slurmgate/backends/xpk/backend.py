@@ -1,4 +1,4 @@
-"""The lifecycle's verbs with xpk. Its pods only wait, and the agent runs the workload in each."""
+"""The xpk back end. The pods that xpk creates only wait; the agent runs the workload in each."""
 
 import functools
 import shlex
@@ -32,7 +32,7 @@ from slurmgate.workspace.jobfiles import Launch
 
 _REPORT_TIMEOUT = 120.0
 _REPORT_TIMEOUT_IN_FINALIZE = 15.0
-_LATE_CREATE = 2.0  # how long after a create was broken off its result is looked for again
+_LATE_CREATE = 2.0  # how long an interrupted create may take to show up
 
 
 @frozen
@@ -172,7 +172,7 @@ class XpkBackend(EphemeralBackend[_Machine]):
         return [*checks, Check("cluster", False, missing)]
 
     async def _look(self, key: str) -> tuple[GkeCluster | None, XpkWorkload | None]:
-        """What has the run's names. A stranger's cluster is not even looked into."""
+        """Find the run's cluster and workload by name. Never enter a cluster that is not ours."""
         name, permanent = ownership.name_of(key), self._settings.cluster
         cluster = await self._cloud.cluster(permanent or name)
         if cluster is None or not (permanent or (cluster.marker and cluster.is_reachable)):
@@ -194,7 +194,7 @@ class XpkBackend(EphemeralBackend[_Machine]):
         return self._others[attempt]
 
     async def _require_running(self, cluster: GkeCluster, pod: WorkloadPod) -> None:
-        """Raises WorkspaceGoneError unless this very pod still runs."""
+        """Raise WorkspaceGoneError unless the pod with this UID is still running."""
         try:
             pods = await workloads.pods(await self._cloud.kubectl(cluster), pod.marker)
         except InfrastructureError as error:
@@ -211,7 +211,11 @@ class XpkBackend(EphemeralBackend[_Machine]):
             raise WorkspaceGoneError(f"The pod {pod.name} has ended ({why}).")
 
     def _time_for_reports(self, attempt: Attempt) -> float:
-        """None after a signal, whose seconds are needed for deleting, or for a mere look."""
+        """Return how long xpk's reports may take, or 0 to skip them.
+
+        They are skipped after a signal, when the time is needed for deleting, and by commands that
+        only look at the run.
+        """
         stop = attempt.snapshot.stop
         if stop and stop.cause == Cause.FINALIZE:
             return _REPORT_TIMEOUT_IN_FINALIZE

@@ -1,4 +1,4 @@
-"""xpk and gcloud as programs on this machine, and the clusters that they tell of."""
+"""Runs xpk and gcloud on this machine, and lists the project's clusters."""
 
 import json
 import os
@@ -65,7 +65,7 @@ class Cloud:
         self._kubectls: dict[str, Kubectl] = {}
 
     async def clusters(self) -> list[GkeCluster]:
-        """Those that xpk could mean by the zone: its own and its region's."""
+        """List the clusters that xpk would consider: those in the zone and in its region."""
         settings = self.settings
         listed = await self._gcloud("list")
         if "did not respond" in listed.stderr and settings.region in listed.stderr:
@@ -92,7 +92,7 @@ class Cloud:
         return self._kubectls[cluster.identity]
 
     async def run(self, argv: Sequence[str], timeout: float, folder: str = "") -> Completed:
-        """With no secret in its output, and in a folder of its own: xpk leaves files behind."""
+        """Run a tool and mask secrets in its output. It gets a scratch folder, as xpk litters."""
         command = [program(argv[0]), *argv[1:]]
         with tempfile.TemporaryDirectory(
             prefix="slurmgate-xpk-", ignore_cleanup_errors=True
@@ -108,7 +108,7 @@ class Cloud:
         common = (f"--project={self.settings.project}", "--format=json")
         argv = ["gcloud", "container", "clusters", *arguments, *common]
         done = await self.run(argv, _GCLOUD_TIMEOUT, folder)
-        if done.status != 0:  # it only reads, and one hiccup must not leave a cluster behind
+        if done.status != 0:  # safe to retry, and one glitch must not leave a cluster behind
             await trio.sleep(1)
             done = await self.run(argv, _GCLOUD_TIMEOUT, folder)
         if done.status != 0:
@@ -126,7 +126,7 @@ def program(name: str) -> str:
 
 
 def failure(what: str, done: Completed) -> str:
-    """xpk gives the cause on either stream, and often well before its last line."""
+    """Describe a failed command. xpk prints the cause on either stream, often not last."""
     lines = [line.strip() for line in f"{done.stdout}\n{done.stderr}".splitlines() if line.strip()]
     errors = [line for line in lines[-200:] if "error" in line.lower()]
     words = "; ".join(printable(line, 300) for line in dict.fromkeys(errors[-4:] + lines[-2:]))

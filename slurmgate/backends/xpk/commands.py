@@ -1,4 +1,4 @@
-"""xpk's command lines. Pure, so that a dry run can show them."""
+"""Builds xpk's command lines. Pure, so that a dry run can show them."""
 
 import shlex
 
@@ -11,8 +11,8 @@ ROOT = "/tmp/slurmgate"  # in the pod
 
 _TIME_TO_FINALIZE = 1800  # how long a pod outlasts its lease, or waits for its first controller
 
-# All that xpk's container runs. It keeps the pod while a controller may want it, and then ends as
-# the workload did. One line and no `$$`, since it passes through YAML and Kubernetes' expansion.
+# The container's whole command. It keeps the pod alive while a controller may need it, then exits
+# with the workload's status. It is one line with no `$$`, to survive YAML and Kubernetes.
 _HOLD = (
     ": {marker} run={run}; began=$(date +%s); "
     'while now=$(date +%s); seen=$(date -r "$run/{lease}" +%s 2>/dev/null || echo "$began"); '
@@ -35,7 +35,7 @@ def hold(marker: XpkMarker, plan: Plan) -> str:
 
 
 def create_cluster(settings: XpkSettings, marker: XpkMarker) -> list[str]:
-    # gcloud keeps only the last --labels, so that one has xpk's own and the user's too.
+    # gcloud keeps only the last --labels, so ours must include xpk's and the user's.
     given = settings.cluster_arguments
     labels = [
         "gke_product_type=xpk",
@@ -53,7 +53,7 @@ def create_cluster(settings: XpkSettings, marker: XpkMarker) -> list[str]:
 
 
 def create_workload(settings: XpkSettings, marker: XpkMarker, plan: Plan) -> list[str]:
-    """Never with --quiet, which would agree to replace a workload of that name."""
+    """Build the create command. It has no --quiet, which would replace an existing workload."""
     return [
         *_on(settings, settings.cluster or marker.name, "workload", "create"),
         f"--workload={marker.name}",
@@ -71,7 +71,7 @@ def delete_cluster(settings: XpkSettings, cluster: str) -> list[str]:
 
 
 def request_deletion(settings: XpkSettings, cluster: str, location: str) -> list[str]:
-    """One call that GKE finishes by itself. Unlike xpk, it needs no credentials of the cluster."""
+    """Build a delete that GKE finishes alone. Unlike xpk's, it needs no cluster login."""
     where = [f"--project={settings.project}", f"--location={location}"]
     return ["gcloud", "container", "clusters", "delete", cluster, *where, "--quiet", "--async"]
 

@@ -1,4 +1,7 @@
-"""A workload's other hosts. Each has a copy of the first one's attempt, and runs the same job."""
+"""Runs the job on every host of a workload, and combines the results into one job.
+
+The first host has the run's workspace. Each other host gets a copy of its attempt.
+"""
 
 import contextlib
 from collections.abc import Awaitable, Callable, Sequence
@@ -26,10 +29,10 @@ _NO_JOB = "Its pod has no job of this run."
 
 @frozen
 class HostState:
-    """How one host's job stands."""
+    """The state of one host's job."""
 
     title: str
-    stage: Stage  # by its keeper
+    stage: Stage  # as its keeper reports it
     record: ExitRecord | None = None
     explanation: str = ""
 
@@ -58,7 +61,10 @@ class HostState:
 
 
 def reason_to_stop(hosts: Sequence[HostState], stop: Stop | None) -> Stop | None:
-    """Hosts wait for each other, so one that ends badly ends all. A failure comes before a loss."""
+    """Return why all hosts must stop, if they must. A failure takes priority over a loss.
+
+    Hosts wait for each other, so the rest would hang once one has ended badly.
+    """
     if stop and hosts[0].code is None:
         return None  # the others may have failed only because the first was stopped
     if failed := next((host for host in hosts if host.code), None):
@@ -66,7 +72,7 @@ def reason_to_stop(hosts: Sequence[HostState], stop: Stop | None) -> Stop | None
     for host in hosts if stop is None else ():
         if host.record and host.record.cause == Cause.LEASE:
             return Stop(Cause.LEASE)
-        # Each host keeps the time limit itself.
+        # Each host enforces the time limit itself.
         if host.stage.ended and not host.passed and host.stage is not Stage.TIMED_OUT:
             return Stop(Cause.ERROR, host.summary)
     return None
@@ -87,6 +93,8 @@ def combined_stage(hosts: Sequence[HostState], stop: Stop | None) -> Stage:
 
 
 class OtherHost:
+    """One host other than the first, with its copy of the attempt."""
+
     def __init__(self, title: str, connect: Callable[[], Awaitable[Workspace]]) -> None:
         self.state = HostState(title, Stage.RUNNING)
         self._connect = connect
@@ -108,7 +116,7 @@ class OtherHost:
         await keeper.spawn(self._copy, job_id, {})
 
     async def renew_lease(self, first: Attempt) -> None:
-        """Also after its job has ended, since the lease keeps its pod."""
+        """Renew the lease, even after the job has ended, because it keeps the pod alive."""
         with contextlib.suppress(WorkspaceGoneError, RemoteError):
             if copy := await self._find(first):
                 await copy.folder.run.renew_lease()
@@ -134,7 +142,7 @@ class OtherHost:
                 await keeper.stop(copy)
 
     async def log_tail(self, size: int) -> bytes:
-        """As the job wrote it, and so with its secrets masked."""
+        """Return the end of the host's log, in which the job has already masked the secrets."""
         if self._copy:
             folder, segment = self._copy.folder, self._copy.plan.log_segment
             with contextlib.suppress(WorkspaceGoneError, RemoteError):
@@ -157,20 +165,20 @@ class OtherHost:
 
 
 class OtherHosts:
-    """With none, each of its methods does nothing."""
+    """All hosts but the first. If there are none, the methods do nothing."""
 
     def __init__(self, job_id: str, first_title: str, hosts: Sequence[OtherHost]) -> None:
         self._job_id, self._first_title, self._hosts = job_id, first_title, hosts
 
     async def start(self, first: Attempt) -> None:
-        """Before the first host's job, so that its claim stands for all of them."""
+        """Stage and spawn the jobs. This comes first, so the first host's claim covers them all."""
         if not first.snapshot.claimed and not first.snapshot.stop:
             turns = trio.Semaphore(_AT_ONCE)
             await self._on_each(lambda host: host.stage(first, turns))
             await self._on_each(lambda host: host.spawn(self._job_id))
 
     async def monitor(self, first: Attempt) -> None:
-        """Renew their leases, and tell of each end."""
+        """Keep renewing the hosts' leases, and wake the controller when a job ends."""
 
         async def monitor_one(host: OtherHost) -> None:
             while True:
@@ -186,7 +194,7 @@ class OtherHosts:
         await self._on_each(monitor_one)
 
     async def combine(self, first: Attempt, job: Job) -> Job:
-        """The first host's job, as the job of all. Marks the attempt if one has ended badly."""
+        """Merge all hosts into the first host's job. Stop the attempt if one ended badly."""
         if not self._hosts:
             return job
         await self._on_each(lambda host: host.look(first, self._job_id))
@@ -207,7 +215,7 @@ class OtherHosts:
         await self._on_each(lambda host: host.stop(first))
 
     async def _logs(self) -> bytes:
-        """Those that failed come first, since there may be no room for all."""
+        """Join the ends of the hosts' logs, failed hosts first, since not all may fit."""
         hosts = sorted(self._hosts, key=lambda host: (not host.state.code, host.state.passed))
         shown, parts = hosts[:_MOST_LOGS], []
         for host in shown:

@@ -1,4 +1,4 @@
-"""Which clusters and workloads are ours: those whose name and marker say the same run key."""
+"""Recognises our clusters and workloads: their name and marker must give the same run key."""
 
 import hashlib
 import re
@@ -16,7 +16,7 @@ _MARKER = re.compile(
 
 
 def name_of(key: str) -> str:
-    """Of the run's workload and of its cluster. All have one length, as xpk matches by prefix."""
+    """Name the run's workload and cluster. The length is fixed, as xpk matches by prefix."""
     return f"slurmgate-{hashlib.sha256(key.encode()).hexdigest()[:16]}"
 
 
@@ -44,7 +44,7 @@ class XpkMarker:
 
     @property
     def labels(self) -> dict[str, str]:
-        """A label is short and has no capitals, so the key is spelt in hex, in pieces."""
+        """Encode the marker as labels. Those are short and lower case, so the key is split hex."""
         pieces = re.findall(f".{{1,{_LABEL_SIZE}}}", self.key.encode().hex())
         return {
             **{f"slurmgate-key-{number}": piece for number, piece in enumerate(pieces)},

@@ -1,4 +1,4 @@
-"""Deletes workloads and clusters whose marker has just been read, and sees them gone."""
+"""Deletes our workloads and clusters, right after reading their marker, and confirms it."""
 
 import contextlib
 import time
@@ -24,7 +24,7 @@ _TRIES = 3
 
 
 async def release(cloud: Cloud, key: str, request: str | None) -> bool:
-    """Of one request, or with None of whichever has the key. Returns whether there was anything."""
+    """Delete what one request made, or any request if None. Return whether there was anything."""
     name = ownership.name_of(key)
 
     def is_ours(marker: XpkMarker | None) -> bool:
@@ -55,7 +55,7 @@ async def release(cloud: Cloud, key: str, request: str | None) -> bool:
 
 
 async def remove_leaks(cloud: Cloud, dry_run: bool) -> list[Removal]:
-    """One cluster that fails does not spare the others."""
+    """Delete unused workloads and clusters. One failure does not stop the rest."""
     removals: list[Removal] = []
 
     async def sweep(cluster: GkeCluster) -> None:
@@ -92,7 +92,7 @@ async def _is_over(kubectl: Kubectl, workload: XpkWorkload, marker: XpkMarker) -
 
 
 async def _is_unused(cloud: Cloud, cluster: GkeCluster, marker: XpkMarker) -> bool:
-    """The workload decides where there is one, since a repeated run has a later end."""
+    """Whether the cluster can go. Its workload decides, since a repeated run ends later."""
     with contextlib.suppress(InfrastructureError):
         if cluster.is_reachable:
             kubectl = await cloud.kubectl(cluster)
@@ -103,7 +103,7 @@ async def _is_unused(cloud: Cloud, cluster: GkeCluster, marker: XpkMarker) -> bo
 
 
 async def _delete_workload(kubectl: Kubectl, workload: XpkWorkload) -> None:
-    """By UID, where `xpk workload delete` would take whatever has the name by then."""
+    """Delete by UID. `xpk workload delete` would hit whatever has the name by then."""
     marker, pauses = workload.marker, backoff.pauses(0.15, 5.0, 1.5)
     assert marker
     with trio.move_on_after(_WORKLOAD_TIMEOUT):
@@ -120,7 +120,7 @@ async def _delete_workload(kubectl: Kubectl, workload: XpkWorkload) -> None:
 
 
 def _is_hurried() -> bool:
-    """As after a signal, when xpk would not even get as far as asking for the delete."""
+    """Whether too little time is left for xpk to send a delete, as after a signal."""
     return trio.current_effective_deadline() - trio.current_time() < _TIME_FOR_XPK
 
 
@@ -135,7 +135,9 @@ async def _delete_cluster(cloud: Cloud, cluster: GkeCluster) -> None:
                 if not seen.is_reachable or _is_hurried():
                     argv = commands.request_deletion(cloud.settings, seen.name, seen.location)
                 done = await cloud.run(argv, _CLUSTER_TIMEOUT)
-                problem = failure(f"{argv[0]}'s delete", done) if done.status else "It is listed."
+                problem = (
+                    failure(f"{argv[0]}'s delete", done) if done.status else "It still exists."
+                )
                 # A node pool that is still being made holds a delete off, for many minutes.
                 busy = seen.status == "RECONCILING" or "incompatible operation" in problem
                 tries += not busy

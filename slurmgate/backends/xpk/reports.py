@@ -1,4 +1,4 @@
-"""xpk's own account of a workload, put where the evidence is collected from."""
+"""Saves xpk's own reports on a workload in the attempt's folder, to be collected as evidence."""
 
 import contextlib
 
@@ -19,7 +19,7 @@ def paths(attempt: Attempt) -> dict[str, str]:
 
 
 async def write(cloud: Cloud, cluster: str, attempt: Attempt, timeout: float) -> None:
-    """Once. A report that fails says so, and changes no outcome."""
+    """Write the reports once. A failed report records its error, and changes no outcome."""
     if _NOTE in attempt.snapshot.notes:
         return
     workload = ownership.name_of(attempt.plan.run_key)

@@ -1,4 +1,4 @@
-"""The [xpk] table and its secret settings, checked. xpk pastes them into a shell and into YAML."""
+"""Checks the [xpk] table and its secret settings. xpk pastes them into a shell and into YAML."""
 
 import re
 import shlex
@@ -65,11 +65,14 @@ class XpkSettings:
 
     @property
     def programs(self) -> tuple[str, ...]:
-        """xpk would miss the last two only once the cluster is being billed."""
+        """List the programs needed.
+
+        xpk would notice a missing git or jq only once billing began.
+        """
         return ("xpk", "gcloud", "kubectl", *(() if self.cluster else ("git", "jq")))
 
     def require_runnable(self) -> None:
-        """What only a new run needs, and so must not stand in the way of finalize or gc."""
+        """Check the settings that only a new run needs, so they never block finalize or gc."""
         if not self.image or not self.device_type:
             raise InputError("An xpk run needs an image and a device_type. Set both under [xpk].")
         if self.wants_tpus and not re.fullmatch(_TPUS, self.device_type):
@@ -84,7 +87,10 @@ class XpkSettings:
             )
 
     def mask(self, text: str) -> str:
-        """xpk repeats its command lines, and a cluster remembers its reservation."""
+        """Hide secret settings.
+
+        xpk echoes its command lines, and a cluster shows its reservation.
+        """
         values = [argument.partition("=")[2] for argument in self.cluster_arguments]
         values += [word for word in self.cluster_arguments if not word.startswith("--")]
         # Quoting breaks a value up at its apostrophes, and gcloud a list at its commas.
@@ -98,7 +104,7 @@ class XpkSettings:
         return re.sub("|".join([remembered, *known]), "***", text)
 
 
-# Neither of the next two shows the value that it refuses.
+# The next two never show a value that they refuse, since it is secret.
 
 
 def _reservation(value: object) -> str:

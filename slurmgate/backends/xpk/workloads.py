@@ -1,4 +1,4 @@
-"""What a cluster's API server says of xpk's workloads, which are JobSets, and of their pods."""
+"""Reads xpk's workloads, which are JobSets, and their pods from a cluster's API server."""
 
 import functools
 from collections.abc import Sequence
@@ -27,7 +27,7 @@ class XpkWorkload:
 
     @property
     def hosts(self) -> list[tuple[str, ...]]:
-        """The index of each pod that it should have: its slice, and its place in that."""
+        """List the index of each expected pod: its slice, and its position in the slice."""
         return [
             (str(replica), str(place))
             for jobs in self.jobset["spec"]["replicatedJobs"]
@@ -59,7 +59,7 @@ class WorkloadPod:
 
     @classmethod
     def of(cls, pod: Object, workload: str) -> "WorkloadPod | None":
-        """None unless it bears a marker."""
+        """Parse a pod, or return None if it has no marker of ours."""
         metadata = pod["metadata"]
         for container in pod["spec"]["containers"]:
             if marker := ownership.in_command(workload, " ".join(container.get("command", ()))):
@@ -100,13 +100,13 @@ async def pods(kubectl: Kubectl, marker: XpkMarker) -> list[WorkloadPod]:
 
 
 def ready(workload: XpkWorkload, its_pods: Sequence[WorkloadPod]) -> list[WorkloadPod | None]:
-    """Each host's pod, in order, or None where it has none that runs."""
+    """Return each host's running pod, in order, with None for a host that has none."""
     running = {pod.index: pod for pod in its_pods if pod.is_ready}
     return [running.get(index) for index in workload.hosts]
 
 
 def ending(workload: XpkWorkload, its_pods: Sequence[WorkloadPod]) -> str | None:
-    """Why it will run nothing more. A pod that Kueue takes back is no end: another follows."""
+    """Return why the workload has ended, if it has. A deleted pod is no end: Kueue replaces it."""
     final = (pod.ending for pod in its_pods if pod.ending and pod.ending != _DELETED)
     return next(final, None) or workload.ending
 
