@@ -28,26 +28,26 @@ _Work = Callable[[native.Controller, Notify], Awaitable[_T]]
 class Run:
     """A run that goes on in the background of its controller. Made by `start` and `attach`."""
 
-    def __init__(self, run_key: str, errand: "_Errand[Result]") -> None:
-        self._run_key, self._errand = run_key, errand
+    def __init__(self, run_key: str, pending: "_AsyncCall[Result]") -> None:
+        self._run_key, self._pending = run_key, pending
 
     @property
     def run_key(self) -> str:
         return self._run_key
 
     async def wait(self) -> Result:
-        """Cancelling this wait leaves the run going."""
-        await _any_done(self._errand.call.ended)
-        return self._errand.result()
+        """Wait for the result. Cancelling the wait does not cancel the run."""
+        await _any_done(self._pending.call.ended)
+        return self._pending.result()
 
     async def cancel(self) -> Result:
         """Cancel the job, collect what there is, and return the result."""
-        self._errand.call.cancel()
+        self._pending.call.cancel()
         return await self.wait()
 
 
 class Controller:
-    """Made by `connect`. All of its runs share one connection, and fail apart from each other."""
+    """Made by `connect`. Its runs share one connection, and one's failure does not end another."""
 
     def __init__(self, bridge: Bridge) -> None:
         self._bridge = bridge
@@ -57,7 +57,7 @@ class Controller:
         return await self._do(lambda c, notify: c.run(request, on_event=notify), on_event)
 
     async def start(self, request: Request, *, on_event: Notify | None = None) -> Run:
-        """Return once the gate is passed. Leaving `connect` cancels what still runs."""
+        """Start a run, and return once it passes the gate. Leaving `connect` cancels it."""
         return await self._spawn(lambda c, notify: c.start(request, on_event=notify), on_event)
 
     async def resume(
@@ -89,7 +89,7 @@ class Controller:
         signing_key: str | bytes | None = None,
         on_event: Notify | None = None,
     ) -> Run:
-        """`resume` in the background."""
+        """Like `resume`, but in the background."""
         return await self._spawn(
             lambda c, notify: c.attach(
                 run_key, output=output, signing_key=signing_key, on_event=notify
@@ -107,7 +107,7 @@ class Controller:
         signing_key: str | bytes | None = None,
         on_event: Notify | None = None,
     ) -> Result:
-        """Collect what there is. Raises InfrastructureError if it could not ask or confirm."""
+        """Collect a run's evidence. Raise InfrastructureError if its state cannot be confirmed."""
         return await self._do(
             lambda c, notify: c.finalize(
                 run_key,
@@ -124,7 +124,7 @@ class Controller:
         return await self._do(lambda c, _: c.status(run_key))
 
     async def logs(self, run_key: str, *, on_event: Notify, follow: bool = False) -> None:
-        """Give the log from its start, as `Output` events."""
+        """Deliver the log from its start, as `Output` events."""
         await self._do(lambda c, notify: c.logs(run_key, on_event=notify, follow=follow), on_event)
 
     async def list(self) -> Sequence[Status]:
@@ -139,18 +139,18 @@ class Controller:
         return await self._do(lambda c, _: c.preflight(request))
 
     async def gpus(self) -> GpuReport:
-        """Which GPUs are idle now. Raises InfrastructureError if it could not look."""
+        """Report which GPUs are idle now. Raise InfrastructureError if they cannot be read."""
         return await self._do(lambda c, _: c.gpus())
 
     async def _do(self, work: _Work[_T], on_event: Notify | None = None) -> _T:
-        errand = _Errand(self._bridge, work, on_event)
-        await errand.wait_or_cancel()
-        return errand.result()
+        pending = _AsyncCall(self._bridge, work, on_event)
+        await pending.wait_or_cancel()
+        return pending.result()
 
     async def _spawn(self, begin: _Work[native.Run], on_event: Notify | None) -> Run:
         key = Future[str]()
 
-        async def attend(controller: native.Controller, notify: Notify) -> Result:
+        async def run_to_end(controller: native.Controller, notify: Notify) -> Result:
             run = await begin(controller, notify)
             key.set_result(run.run_key)
             try:
@@ -160,15 +160,15 @@ class Controller:
                     return await run.cancel()
                 raise
 
-        errand = _Errand(self._bridge, attend, on_event)
-        await errand.wait_or_cancel(key)
+        pending = _AsyncCall(self._bridge, run_to_end, on_event)
+        await pending.wait_or_cancel(key)
         if not key.done():
-            errand.result()  # raises what stopped it
-        return Run(key.result(), errand)
+            pending.result()  # raises what stopped it
+        return Run(key.result(), pending)
 
 
 def connect(cluster: Cluster) -> contextlib.AbstractAsyncContextManager[Controller]:
-    """A controller for the cluster. The connection is opened when it is first needed."""
+    """Return a controller for the cluster. The connection opens when it is first needed."""
     return _connect(cluster)
 
 
@@ -180,12 +180,15 @@ async def _connect(cluster: Cluster) -> AsyncIterator[Controller]:
         opened.result()
         yield Controller(bridge)
     finally:
-        await _outlast(closed := bridge.close())
+        await _wait_shielded(closed := bridge.close())
         closed.result()
 
 
-class _Errand(Generic[_T]):
-    """A call on the bridge. Its events and its end share the loop's queue, so keep their order."""
+class _AsyncCall(Generic[_T]):
+    """One call on the bridge, seen from asyncio.
+
+    Its events and its end go through the same loop queue, so they arrive in order.
+    """
 
     def __init__(self, bridge: Bridge, work: _Work[_T], on_event: Notify | None) -> None:
         self._on_event = arguments.listener(on_event)
@@ -203,7 +206,7 @@ class _Errand(Generic[_T]):
             await _any_done(self.call.ended, *sooner)
         except asyncio.CancelledError:
             self.call.cancel()
-            await _outlast(self.call.ended)
+            await _wait_shielded(self.call.ended)
             raise
 
     def result(self) -> _T:
@@ -221,7 +224,7 @@ class _Errand(Generic[_T]):
 
 
 async def _any_done(*futures: Future[Any]) -> None:
-    """Unlike `asyncio.wrap_future`, a cancelled wait leaves the futures as they are."""
+    """Wait until any future is done. Unlike `asyncio.wrap_future`, this never cancels them."""
     loop, done = asyncio.get_running_loop(), asyncio.Event()
 
     def wake(_: object) -> None:
@@ -233,8 +236,8 @@ async def _any_done(*futures: Future[Any]) -> None:
     await done.wait()
 
 
-async def _outlast(future: Future[Any]) -> None:
-    """Wait through any cancellation and raise it afterwards, so that no job is left running."""
+async def _wait_shielded(future: Future[Any]) -> None:
+    """Wait for `future`, and only then raise any cancellation, so that no job is left running."""
     cancellation = None
     while True:
         try:

@@ -16,7 +16,7 @@ T = TypeVar("T")
 
 
 def validate(request: Request) -> Source:
-    """The gate alone, with no network and no secrets."""
+    """Check a commit at the gate, with no network and no secrets."""
     arguments.request(request)
     return offline.validate(request, Invocation(), Slurm())
 
@@ -67,7 +67,7 @@ def finalize(
     signing_key: str | bytes | None = None,
     on_event: Notify | None = None,
 ) -> Result:
-    """Collect what there is. Raises InfrastructureError if it could not ask or confirm."""
+    """Collect a run's evidence. Raise InfrastructureError if its state cannot be confirmed."""
     return _call(
         cluster,
         lambda controller: controller.finalize(
@@ -87,13 +87,13 @@ def _call(cluster: Cluster, action: Action[T]) -> T:
         bridge.open().result()
         return bridge.call(action).ended.result()
     finally:
-        _outlast(bridge.close())
+        _wait_shielded(bridge.close())
 
 
-def _outlast(closed: Future[None]) -> None:
-    """A second Ctrl-C waits for the cancel too, which takes seconds at most."""
+def _wait_shielded(closed: Future[None]) -> None:
+    """Wait for the bridge to close, even through a second Ctrl-C. That takes seconds at most."""
     try:
         closed.result()
     except KeyboardInterrupt:
-        _outlast(closed)
+        _wait_shielded(closed)
         raise

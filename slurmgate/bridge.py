@@ -1,4 +1,4 @@
-"""A trio controller in a thread of its own, for the sync and asyncio APIs.
+"""Run a trio controller in its own thread, for the sync and asyncio APIs.
 
 On the main thread, trio would install a handler for SIGINT.
 """
@@ -20,7 +20,7 @@ Action = Callable[[Controller], Awaitable[T]]
 
 
 class Call(Generic[T]):
-    """One action. `ended` is set only when it is over, its clean-up after a cancel included."""
+    """One action. `ended` is set only when it has finished, including clean-up after a cancel."""
 
     def __init__(self, action: Action[T], token: trio.lowlevel.TrioToken) -> None:
         self.ended = Future[T]()
@@ -34,15 +34,16 @@ class Call(Generic[T]):
             try:
                 self.ended.set_result(await self._action(controller))
             except trio.Cancelled:
-                # Only a caller who did not ask for the cancel looks at this.
+                # A caller that asked for the cancel ignores this. Any other learns that the
+                # controller closed.
                 self.ended.set_exception(arguments.closed())
                 raise
-            except BaseException as error:  # noqa: BLE001 (the caller's, and no other call's)
+            except BaseException as error:  # noqa: BLE001 (passed to this call's caller only)
                 self.ended.set_exception(error)
 
 
 class Bridge:
-    """No method blocks, so that a thread and an event loop can each wait in their own way."""
+    """Owns the trio thread. Its methods never block, so threads and event loops can use it."""
 
     _token: trio.lowlevel.TrioToken
     _controller: Controller

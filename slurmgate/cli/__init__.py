@@ -1,6 +1,6 @@
-"""The command line. It turns flags into values and errors into exit codes, and decides nothing.
+"""The command line. It only turns flags into values and errors into exit codes.
 
-A command imports what it needs when it runs, so that `--help` loads next to nothing.
+A command imports what it needs when it runs, so that `--help` loads almost nothing.
 """
 
 import gc
@@ -16,7 +16,7 @@ from slurmgate.model.errors import SlurmgateError
 from slurmgate.report import streams
 
 _BUG = 70
-# Python's own 700 has it search the modules for garbage hundreds of times while they load.
+# At Python's default of 700, the garbage collector runs hundreds of times during imports.
 _OBJECTS_PER_COLLECTION = 50_000
 
 
@@ -51,5 +51,5 @@ def main() -> NoReturn:
         traceback.print_exc()
         click.echo("slurmgate: this is a bug in slurmgate. Please report it.", err=True)
         code = _BUG
-    gc.freeze()  # or the exit spends a tenth of a second on freeing what the system takes back
+    gc.freeze()  # skip the last collection, which would add a tenth of a second to the exit
     sys.exit(code or 0)

@@ -1,4 +1,4 @@
-"""The commands that put a CI job's SSH secrets on disk and take them away again."""
+"""`setup-ssh` and `cleanup-ssh`: write a CI job's SSH secrets to disk, and remove them."""
 
 import os
 from pathlib import Path

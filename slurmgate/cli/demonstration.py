@@ -37,7 +37,7 @@ echo "<testsuite><testcase name='sum'>$failure</testcase></testsuite>" > junit.x
 def run(output: str | None) -> int:
     evidence = os.path.abspath(output or tempfile.mkdtemp(prefix="slurmgate-demo-"))
     with tempfile.TemporaryDirectory(prefix="slurmgate-demo-") as scratch:
-        # The demo is no part of any CI job that it runs in, nor of the user's own runs.
+        # Keep the demo apart from any CI job that it runs in, and from the user's own runs.
         foreign = ("SLURMGATE_", "GITHUB_", "GITLAB_", "CI_", "GIT_")
         environment = {k: v for k, v in os.environ.items() if not k.startswith(foreign)}
         environment |= {"XDG_STATE_HOME": f"{scratch}/state", "GIT_CONFIG_GLOBAL": os.devnull}

@@ -1,4 +1,4 @@
-"""The command that says how many GPUs are idle, so that CI can choose what to start."""
+"""`gpus`: report how many GPUs are idle, so that CI can choose what to start."""
 
 import re
 from collections.abc import Mapping, Sequence
@@ -41,11 +41,11 @@ def gpus(as_json: bool, tier: Sequence[str], **flags: Any) -> None:
     Example:
       slurmgate gpus --backend host --tier small=2 --tier full=8
     """
-    from slurmgate.cli import driving, printing
+    from slurmgate.cli import execute, printing
     from slurmgate.model import codec
 
     tiers = parse_tiers(tier)
-    report = driving.drive(_cluster(flags), lambda controller: controller.gpus())
+    report = execute.call(_cluster(flags), lambda controller: controller.gpus())
     ready = {name: report.idle_gpu_count >= count for name, count in tiers.items()}
     table, lines = _table(report), _conclusions(report, tiers, ready)
     outputs = {f"{name}_ready": str(value).lower() for name, value in ready.items()}
@@ -77,7 +77,10 @@ def parse_tiers(texts: Sequence[str]) -> dict[str, int]:
 
 
 def _cluster(flags: dict[str, Any]) -> "Cluster":
-    """A broken config is an error here: without its pool, other people's GPUs would count."""
+    """Return the cluster to ask, with its settings from slurmgate.toml.
+
+    A broken config is an error here, because without its pool other people's GPUs would count.
+    """
     import attrs
 
     from slurmgate.backends.host.devices import parse_idle_memory, parse_pool
@@ -132,7 +135,7 @@ def _conclusions(
 
 
 def _summary(table: Table, lines: Sequence[str]) -> str:
-    """The far side's words go in an indented block, where Markdown obeys nothing."""
+    """Build the step summary. Text from the cluster goes in a code block, so it stays text."""
     block = ["    " + line for line in aligned(table)]
     tiers = ["- " + line.replace("_", r"\_") for line in lines[1:]]
     return "\n".join([f"### {lines[0].removesuffix('.')}", "", *block, "", *tiers])

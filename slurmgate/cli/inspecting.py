@@ -1,4 +1,4 @@
-"""The commands that check and look, and gc."""
+"""The commands that inspect a commit, a cluster or its runs, and `gc`."""
 
 import time
 from typing import TYPE_CHECKING, Any
@@ -50,10 +50,10 @@ def preflight(as_json: bool, **flags: Any) -> int:
     Example:
       slurmgate preflight --ssh-host mycluster
     """
-    from slurmgate.cli import driving, printing, values
+    from slurmgate.cli import execute, printing, values
 
     request = values.request(flags)
-    checks = driving.drive(values.cluster(flags), lambda controller: controller.preflight(request))
+    checks = execute.call(values.cluster(flags), lambda controller: controller.preflight(request))
     if as_json:
         printing.print_json([{"name": c.name, "ok": c.ok, "detail": c.detail} for c in checks])
     else:
@@ -66,16 +66,16 @@ def preflight(as_json: bool, **flags: Any) -> int:
 @options.run_key
 @options.as_json
 def status(as_json: bool, **flags: Any) -> None:
-    """Show how a run stands.
+    """Show a run's state.
 
     \b
     Example:
       slurmgate status --ssh-host mycluster --run-key nightly-42
     """
-    from slurmgate.cli import driving, printing, values
+    from slurmgate.cli import execute, printing, values
 
     cluster, key = values.required_run(flags)
-    found = driving.drive(cluster, lambda controller: controller.status(key))
+    found = execute.call(cluster, lambda controller: controller.status(key))
     if as_json:
         printing.print_json(found)
         return
@@ -97,10 +97,10 @@ def logs(follow: bool, **flags: Any) -> None:
     Example:
       slurmgate logs --follow
     """
-    from slurmgate.cli import following, values
+    from slurmgate.cli import execute, values
 
     cluster, key = values.required_run(flags)
-    following.follow_log(cluster, lambda c, on_event: c.logs(key, on_event=on_event, follow=follow))
+    execute.follow_log(cluster, lambda c, on_event: c.logs(key, on_event=on_event, follow=follow))
 
 
 @click.command("list")
@@ -113,9 +113,9 @@ def list_runs(as_json: bool, **flags: Any) -> None:
     Example:
       slurmgate list --ssh-host mycluster
     """
-    from slurmgate.cli import driving, printing, values
+    from slurmgate.cli import execute, printing, values
 
-    runs = driving.drive(values.configured_cluster(flags), lambda controller: controller.list())
+    runs = execute.call(values.configured_cluster(flags), lambda controller: controller.list())
     if as_json:
         printing.print_json(runs)
     else:
@@ -138,10 +138,10 @@ def gc(as_json: bool, older_than: str, dry_run: bool, **flags: Any) -> None:
     Example:
       slurmgate gc --ssh-host mycluster --older-than 2d --dry-run
     """
-    from slurmgate.cli import driving, printing, values
+    from slurmgate.cli import execute, printing, values
 
     cluster = values.configured_cluster(flags)
-    removals = driving.drive(cluster, lambda c: c.gc(older_than=older_than, dry_run=bool(dry_run)))
+    removals = execute.call(cluster, lambda c: c.gc(older_than=older_than, dry_run=bool(dry_run)))
     verb = "would remove" if dry_run else "removed"
     if as_json:
         printing.print_json(removals)

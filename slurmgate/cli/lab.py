@@ -1,4 +1,4 @@
-"""The commands that bring a private Slurm up and down, and the demo on it."""
+"""`lab up`, `lab down` and `demo`: start and stop a private Slurm, and run a sample on it."""
 
 import os
 import shlex
@@ -84,7 +84,7 @@ def _folder(directory: str | None) -> Path:
 
 
 def _exit_on_sigterm() -> None:
-    """So that a lab that is half up is taken down again."""
+    """Turn SIGTERM into SystemExit, so that a half-started lab is taken down."""
     signal.signal(signal.SIGTERM, lambda number, frame: sys.exit(128 + number))
 
 

@@ -1,4 +1,4 @@
-"""The flags that commands share. Each has a SLURMGATE_ variable, but for those of the gate."""
+"""The flags that commands share. Each has a SLURMGATE_ variable, except the gate's flags."""
 
 import re
 from collections.abc import Callable
@@ -13,7 +13,7 @@ Decorator = Callable[[Function], Function]
 
 
 class _NotEmpty(click.types.StringParamType):
-    """An empty value is most often a CI variable that was never set."""
+    """Rejects an empty value, which is usually a CI variable that was never set."""
 
     name = "text"
 
@@ -26,7 +26,7 @@ class _NotEmpty(click.types.StringParamType):
 def option(
     name: str, metavar: str | None, summary: str, variable: bool = True, **more: Any
 ) -> Decorator:
-    """With no metavar it is a switch, which is None unless it is given."""
+    """Define a flag. With no `metavar` it is a switch, whose value is None unless it is given."""
     flag = name.partition("/")[0]
     envvar = "SLURMGATE_" + flag.removeprefix("--").replace("-", "_").upper() if variable else None
     kind: dict[str, Any] = (
@@ -82,7 +82,7 @@ gate = group(
 
 
 def _suite_names(ctx: click.Context, param: click.Parameter, typed: str) -> list[str]:
-    """For shell completion, which has no way to show an error."""
+    """Complete a suite's name. Errors are ignored, because a shell completion cannot show them."""
     import tomllib
 
     try:
@@ -100,7 +100,7 @@ class _SuiteName(_NotEmpty):
 
 
 def _only_suite(ctx: click.Context, param: click.Parameter, names: tuple[str, ...]) -> str | None:
-    """Left to itself, click would keep the last, and its pass would stand for all of them."""
+    """Reject several --suite flags. click would run only the last, and all would seem to pass."""
     if len(set(names)) > 1:
         raise click.BadParameter("it is given more than once. Use one command for each suite.")
     return names[0] if names else None

@@ -6,7 +6,7 @@ from collections.abc import Mapping
 import click
 
 from slurmgate.model import codec
-from slurmgate.report import github
+from slurmgate.report import ci
 from slurmgate.report.sanitize import inert_json
 
 
@@ -15,8 +15,8 @@ def print_json(value: object) -> None:
 
 
 def write_step(outputs: Mapping[str, str], summary: str = "") -> None:
-    """On GitHub, adds to the step's outputs and to its summary, which is Markdown."""
-    for problem in github.write_step(os.environ, outputs, summary):
+    """On GitHub, add to the step's outputs and to its Markdown summary."""
+    for problem in ci.write_step(os.environ, outputs, summary):
         say(f"warning: {problem}")
 
 

@@ -31,7 +31,7 @@ def run(as_json: bool, dry_run: bool, **flags: Any) -> int:
       slurmgate run --ssh-host mycluster --gpus 1 -- pytest -q
       slurmgate run --ssh-host mycluster --suite aggregate --shards 4 --output evidence
     """
-    from slurmgate.cli import following, printing, values
+    from slurmgate.cli import execute, printing, values
     from slurmgate.controller import verdict
 
     cluster, request = values.cluster(flags), values.request(flags)
@@ -43,7 +43,7 @@ def run(as_json: bool, dry_run: bool, **flags: Any) -> int:
         text = trio.run(offline.dry_run, cluster, request, values.invocation())
         printing.print_json({"dry_run": text}) if as_json else click.echo(text, nl=False)
         return 0
-    result = following.follow_run(
+    result = execute.follow_run(
         cluster, lambda c, on_event: c.run(request, on_event=on_event), as_json
     )
     return 0 if verdict.is_detached(result) else result.outcome.exit_code
@@ -62,10 +62,10 @@ def resume(as_json: bool, controller_timeout: str | None, **flags: Any) -> int:
     Example:
       slurmgate resume --ssh-host mycluster --run-key nightly-42
     """
-    from slurmgate.cli import following, values
+    from slurmgate.cli import execute, values
 
     cluster, key = values.required_run(flags)
-    result = following.follow_run(
+    result = execute.follow_run(
         cluster,
         lambda controller, on_event: controller.resume(
             key,
@@ -101,7 +101,7 @@ def finalize(as_json: bool, cancel_if_active: bool, deadline_seconds: float, **f
     Example:
       slurmgate finalize --cancel-if-active
     """
-    from slurmgate.cli import following, values
+    from slurmgate.cli import execute, values
     from slurmgate.controller.active_run import CANCEL_GRACE
 
     if (found := values.existing_run(flags)) is None:
@@ -110,7 +110,7 @@ def finalize(as_json: bool, cancel_if_active: bool, deadline_seconds: float, **f
         )
         return
     cluster, key = found
-    following.follow_run(
+    execute.follow_run(
         cluster,
         lambda controller, on_event: controller.finalize(
             key,

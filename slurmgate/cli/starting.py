@@ -1,4 +1,4 @@
-"""The commands for a project's first day: starter files, and host keys to check."""
+"""`init` and `pin`: write a project's starter files, and show host keys to check."""
 
 import os
 from pathlib import Path

@@ -1,4 +1,4 @@
-"""Flags and the environment, as the values that the API takes."""
+"""Turn flags and environment variables into the values that the API takes."""
 
 import contextlib
 import os
@@ -20,7 +20,7 @@ from slurmgate.model.text import printable
 Flags = dict[str, Any]
 
 _CLUSTER_FLAGS = (*CONNECTION_FIELDS, "remote_root")
-# In these the CI's own commit is a proposed change.
+# In these pipelines, the CI's own commit is an unreviewed change.
 _GITHUB_UNREVIEWED = ("pull_request", "pull_request_review", "pull_request_review_comment")
 _GITLAB_UNREVIEWED = ("merge_request_event", "external_pull_request_event")
 
@@ -58,7 +58,10 @@ def cluster(flags: Flags, backend: str = "slurm") -> Cluster:
 
 
 def configured_cluster(flags: Flags) -> Cluster:
-    """With this checkout's settings, if any. Broken ones must not stand in a cancel's way."""
+    """Return the cluster with this checkout's settings.
+
+    A broken config is ignored, because it must not prevent a cancel.
+    """
     with contextlib.suppress(SlurmgateError):
         return Project.open(Request(), invocation()).complete(cluster(flags))
     return cluster(flags)
@@ -76,7 +79,7 @@ def request(flags: Flags) -> Request:
 
 
 def existing_run(flags: Flags) -> tuple[Cluster, str] | None:
-    """The run that the flags mean, and how to reach it. None if none was started from here."""
+    """Return the cluster and key of the run that the flags name, or else the one started here."""
     records, origin = Records(), Origin(os.path.realpath("."), invocation().ci_job)
     addressed = any(flags.get(name) for name in ("ssh_config", "ssh_host"))
     if (key := flags["run_key"]) is None:

@@ -1,4 +1,4 @@
-"""The command that checks evidence offline."""
+"""`verify`: check an evidence folder offline."""
 
 import json
 from typing import BinaryIO

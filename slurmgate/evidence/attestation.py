@@ -26,6 +26,7 @@ def signed_message(payload: bytes) -> bytes:
 
 
 def seal(folder: OutputFolder, result: Result, key: "SigningKey | None") -> None:
+    """Write attestation.json with the digest of every file, signed if there is a key."""
     fields = result.to_dict()
     statement = {
         "_type": STATEMENT_TYPE,

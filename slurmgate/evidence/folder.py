@@ -43,7 +43,7 @@ class OutputFolder:
 
     @classmethod
     def open(cls, path: Path, key: str) -> "OutputFolder":
-        """Writes no file yet, and refuses a folder where that would destroy another's."""
+        """Open the folder without writing a file. Refuse one that holds another run's evidence."""
         try:
             path.mkdir(parents=True, exist_ok=True)
             if not os.access(path, os.W_OK):
@@ -70,7 +70,7 @@ class OutputFolder:
 
     @classmethod
     def scratch(cls) -> "OutputFolder":
-        """For a controller that must attend to a run and leave its evidence as it is."""
+        """Return a temporary folder, to monitor a run without changing its existing evidence."""
         scratch = tempfile.TemporaryDirectory(prefix="slurmgate-")
         return cls(Path(scratch.name), scratch)
 
@@ -83,6 +83,7 @@ class OutputFolder:
         return self.files.exists(ATTESTATION)
 
     def earlier(self) -> Result | None:
+        """Return the result that is already in the folder, if there is a readable one."""
         try:
             result = codec.loads(self.files.read(RESULT, MAX_RECORD), Result)
         except (OSError, ValueError):
@@ -90,7 +91,7 @@ class OutputFolder:
         return result if result.format == FORMAT else None
 
     def try_lock(self) -> bool:
-        """False while another controller writes here. Without working locks, all may."""
+        """Lock the folder. Return False if another controller has it, True if locks do not work."""
         try:
             fcntl.flock(self.files.descriptor, fcntl.LOCK_EX | fcntl.LOCK_NB)
         except OSError as error:
@@ -98,7 +99,10 @@ class OutputFolder:
         return True
 
     def begin(self, result: Result | None) -> None:
-        """`result` is what stands if the controller is killed; None keeps the earlier one."""
+        """Unseal the folder and start writing to it.
+
+        `result` is what remains if the controller is killed. None keeps the earlier result.
+        """
         with self.writing():
             self.files.remove(ATTESTATION)
             self._note_others()
@@ -140,7 +144,7 @@ class OutputFolder:
             self._events.flush()
 
     def write_log(self, shard: int | None, data: bytes) -> None:
-        """Writes over the same bytes of an earlier collection, so a short one loses nothing."""
+        """Add to a log. An earlier copy is overwritten in place, so a short one loses nothing."""
         self._extend(LOG if shard is None else shard_log(shard), data)
 
     def end_log(self) -> None:
@@ -151,12 +155,13 @@ class OutputFolder:
                     file.truncate(size)
 
     def write_report(self, name: str, data: bytes) -> None:
-        """A scheduler's own account of the job."""
+        """Store the scheduler's own report on the job."""
         with self.writing(), self.files.open(f"logs/{name}", _CREATE | os.O_TRUNC) as file:
             file.write(data)
         self.written.add(f"logs/{name}")
 
     def write_artifact(self, name: str, offset: int, data: bytes) -> str | None:
+        """Write part of an artifact. Return the reason if it cannot be stored."""
         parts = name.lower().split("/")
         if printable(name) != name or ".git" in parts or len(parts) > _MAX_DEPTH:
             return "its name is not safe to store"
@@ -191,7 +196,11 @@ class OutputFolder:
             self._extend(LOG, b"")
 
     def _note_others(self) -> None:
-        """On disk, since a later finalize could not tell them from a partial collection."""
+        """Record which files were in artifacts/ before the run.
+
+        The list is kept on disk, because a later finalize could not tell them from a partial
+        collection.
+        """
         if not self.files.exists(RESULT):
             self.files.remove(_OTHERS)
             if self.files.exists(ARTIFACTS) and (names := list(self.files.names(ARTIFACTS))):

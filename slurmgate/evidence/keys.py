@@ -1,4 +1,4 @@
-"""Ed25519 keys as people paste them, and the signature that vouches for a stored plan."""
+"""Parse Ed25519 keys as people paste them, and sign and verify with them."""
 
 import base64
 import hashlib
@@ -79,6 +79,6 @@ class PublicKey:
 
 
 def decode_base64(text: str) -> bytes:
-    """DSSE allows either alphabet."""
+    """Decode standard or URL-safe base64. DSSE allows both."""
     standard = text.replace("-", "+").replace("_", "/")
     return base64.b64decode(standard + "=" * (-len(standard) % 4), validate=True)

@@ -1,4 +1,4 @@
-"""job.log: the logs of all shards in one, within the limit when their labels are counted too."""
+"""Merge the shards' logs into job.log, labelling each line and keeping to the size limit."""
 
 import os
 from collections import defaultdict
@@ -7,29 +7,62 @@ from typing import BinaryIO
 from attrs import define
 
 from slurmgate.evidence.folder import OutputFolder, shard_log
-from slurmgate.evidence.labels import Labeller, label_of
 from slurmgate.model.result import Omission
 
+_LONGEST_LINE = 16 << 10
 _PIECE = 64 << 10
 _LEFT_OUT = "{} bytes from the middle of {} (--max-log-size)"
 
 
+class Labeller:
+    """Prefixes each line with its shard's label, holding back a line until it is complete."""
+
+    def __init__(self) -> None:
+        self._unfinished: dict[int, bytes] = {}
+
+    def feed(self, shard: int, data: bytes) -> bytes:
+        text = self._unfinished.pop(shard, b"") + data
+        lines, newline, rest = text.rpartition(b"\n")
+        if len(rest) > _LONGEST_LINE:
+            return _labelled(shard, text)
+        if rest:
+            self._unfinished[shard] = rest
+        return _labelled(shard, lines) if newline else b""
+
+    def held(self, shard: int) -> int:
+        """Return how many bytes of a shard's unfinished line are held back."""
+        return len(self._unfinished.get(shard, b""))
+
+    def flush(self) -> bytes:
+        unfinished, self._unfinished = self._unfinished, {}
+        return b"".join(_labelled(shard, rest) for shard, rest in unfinished.items())
+
+
+def label_of(shard: int) -> bytes:
+    return b"[shard %d] " % shard
+
+
+def _labelled(shard: int, lines: bytes) -> bytes:
+    label = label_of(shard)
+    return label + lines.replace(b"\n", b"\n" + label) + b"\n"
+
+
 @define
-class _Shard:
-    received: int = 0  # of its own log
+class _ShardLog:
+    received: int = 0  # bytes of its own log
     merged: int = 0  # of those, how many are in job.log or were left out of it
-    spent: int = 0  # of its share of job.log
+    spent: int = 0  # bytes of its share of job.log
     head_is_full: bool = False
 
 
 class MergedLog:
-    """Each shard has an equal share. Up to half of it is written live, and the rest at the end."""
+    """Writes job.log. Each shard gets an equal share: up to half live, and the rest at the end."""
 
     def __init__(self, folder: OutputFolder, shards: int, limit: int) -> None:
         self.omissions: list[Omission] = []
         self._folder, self._share = folder, limit // shards
         self._labeller = Labeller()
-        self._shards: defaultdict[int, _Shard] = defaultdict(_Shard)
+        self._shards: defaultdict[int, _ShardLog] = defaultdict(_ShardLog)
 
     def write(self, shard: int | None, data: bytes) -> None:
         """With no shard, the data goes into job.log as it is."""
@@ -60,7 +93,7 @@ class MergedLog:
                 ):
                     self._add_tail(shard, state, file)
 
-    def _add_tail(self, shard: int, state: _Shard, file: BinaryIO) -> None:
+    def _add_tail(self, shard: int, state: _ShardLog, file: BinaryIO) -> None:
         label, room = label_of(shard), self._share - state.spent
         start = _start_of_tail(file, state, len(label), room)
         if start > state.merged:
@@ -81,12 +114,12 @@ class MergedLog:
             self._add(state, b"\n")
         state.merged = state.received
 
-    def _add(self, state: _Shard, lines: bytes) -> None:
+    def _add(self, state: _ShardLog, lines: bytes) -> None:
         self._folder.write_log(None, lines)
         state.spent += len(lines)
 
 
-def _start_of_tail(file: BinaryIO, state: _Shard, label_size: int, room: int) -> int:
+def _start_of_tail(file: BinaryIO, state: _ShardLog, label_size: int, room: int) -> int:
     """The offset from which the rest of the file fits the room, with a label on each line."""
     room -= label_size + 1  # the first label, and a line end that may be missing
     start, step = state.received, _PIECE

@@ -1,4 +1,4 @@
-"""summary.md: the verdict for people. Text from the job is shown, never rendered."""
+"""Write summary.md, the verdict for people. Text from the job is escaped, never rendered."""
 
 import re
 from collections.abc import Iterable, Sequence

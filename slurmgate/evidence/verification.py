@@ -1,4 +1,4 @@
-"""Checks an evidence folder offline. Each numbered check rests on those before it."""
+"""Verify an evidence folder offline. Each numbered check relies on those before it."""
 
 import json
 import os
@@ -21,8 +21,8 @@ from slurmgate.model.text import printable
 
 _SHA = re.compile("[0-9a-f]{40}|[0-9a-f]{64}")
 
-# A suite's own run may be overridden in where it queues, how long and how large it may be, and
-# what is brought back. Whatever is not named here could change what is tested or how it is judged.
+# The settings that a run may override and still count as the suite: where it queues, its time and
+# size, and what is collected. Any other could change what is tested or how it is judged.
 _FREE = (
     *("placements", "fallback_after", "cpus", "memory", "time_limit", "queue_timeout"),
     *("max_parallel", "fail_fast", "retries", "avoid_failed_nodes", "keep_tree", "artifacts"),
@@ -58,7 +58,7 @@ def verify(
     allow_unreviewed: bool = False,
     suite: str | None = None,
 ) -> Result:
-    """The attested result, whatever its outcome. Raises RefusedError if it cannot be trusted."""
+    """Return the attested result, whatever its outcome. Raise RefusedError if it is not trusted."""
     for name, value, kind, wanted in (
         ("output", output, str | os.PathLike, "a path"),
         ("public_key", public_key, str | bytes | None, "the text of a key"),

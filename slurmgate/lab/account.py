@@ -13,7 +13,7 @@ from typing import Any
 from attrs import frozen
 
 from slurmgate.lab import processes
-from slurmgate.lab.errors import LabUnavailableError, last_words
+from slurmgate.lab.errors import LabUnavailableError, output_tail
 
 SYSTEM_PATH = "/usr/local/bin:/usr/bin:/bin:/usr/local/sbin:/usr/sbin:/sbin"
 SHELL = "/bin/bash"
@@ -33,12 +33,12 @@ class Account:
 
     @property
     def popen_options(self) -> dict[str, Any]:
-        """What makes `subprocess` start a program under this account."""
+        """The `subprocess` arguments that start a program under this account."""
         return {"user": self.uid, "group": self.gid, "extra_groups": []} if self.temporary else {}
 
     def create(self, home: Path) -> bool:
         """Add the account to the system. False if another took its name or uid first."""
-        # "*" matches no password, yet unlike "!" does not make sshd call the account locked.
+        # "*" matches no password. Unlike "!", it does not make sshd treat the account as locked.
         options = ["--system", "--user-group", "--no-create-home", "--no-log-init", "--password=*"]
         options += [f"--uid={self.uid}", f"--home-dir={home}", f"--shell={SHELL}"]
         options += ["--key", f"SYS_GID_MIN={self.gid}", "--key", f"SYS_GID_MAX={self.gid}"]
@@ -84,7 +84,7 @@ def _edit_users(tool: str, *arguments: str, tolerate: tuple[int, ...] = ()) -> b
         )
     deadline = time.monotonic() + 20
     while True:
-        # In its own session, so that Ctrl-C does not stop it between two of its files.
+        # Use a new session, so that Ctrl-C cannot stop it halfway through its edits.
         with subprocess.Popen(
             [program, *arguments], stderr=subprocess.PIPE, text=True, start_new_session=True
         ) as editor:
@@ -96,6 +96,6 @@ def _edit_users(tool: str, *arguments: str, tolerate: tuple[int, ...] = ()) -> b
             return editor.returncode == 0
         if editor.returncode not in _BUSY or time.monotonic() > deadline:
             raise LabUnavailableError(
-                f"{tool} failed: {last_words(complaint)}. Run the lab as an ordinary user."
+                f"{tool} failed: {output_tail(complaint)}. Run the lab as an ordinary user."
             )
         time.sleep(0.1)

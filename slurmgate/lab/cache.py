@@ -24,7 +24,7 @@ def location() -> Path:
 
 
 def entry(store: Path, name: str, build: Callable[[Path, Path], Path]) -> Path:
-    """The named entry. If it is new, `build(scratch, final)` makes it and says where it is."""
+    """Return the named entry. If it is missing, `build(scratch, final)` makes it."""
     require_private(store)
     final = store / name
     if final.exists():

@@ -15,7 +15,7 @@ from attrs import frozen
 
 from slurmgate.lab import cache
 from slurmgate.lab.account import SYSTEM_PATH
-from slurmgate.lab.errors import last_words
+from slurmgate.lab.errors import output_tail
 from slurmgate.lab.layout import make_folder
 
 _RECIPE = 1  # raise this when unpacked trees change, so that older ones are not used
@@ -24,7 +24,7 @@ _HOOKS = ("Pre-Invoke", "Post-Invoke", "Post-Invoke-Success", "Post-Invoke-Stats
 
 
 class FetchError(Exception):
-    """Why the packages could not be had. The caller adds what to install instead."""
+    """The packages could not be fetched. The caller adds what to install instead."""
 
 
 def fetch(
@@ -33,9 +33,9 @@ def fetch(
     release: str | None,
     progress: Callable[[str], None],
 ) -> Path:
-    """A tree with the packages and what they lack here, in which the named programs run.
+    """Unpack the packages and their missing dependencies into a tree where `programs` run.
 
-    For another release than the machine's that is everything, down to the C library.
+    For a release other than this machine's, that includes every dependency, even the C library.
     """
     if not shutil.which("apt-get", path=SYSTEM_PATH):
         raise FetchError("there is no apt-get here")
@@ -109,14 +109,14 @@ class _Apt:
     def mirror(self) -> str:
         mirrors = self._get("indextargets", "--format", "$(REPO_URI)", "Label: Debian").split()
         if not mirrors:
-            raise FetchError(f"apt reaches no Debian mirror ({last_words(self.update_output)})")
+            raise FetchError(f"apt reaches no Debian mirror ({output_tail(self.update_output)})")
         return mirrors[0]
 
     def download(self, packages: list[str]) -> list[Path]:
         try:
             plan = self._get("--simulate", "--reinstall", "install", *packages)
         except FetchError as error:
-            raise FetchError(last_words(self.update_output or str(error))) from None
+            raise FetchError(output_tail(self.update_output or str(error))) from None
         versions = re.findall(r"^Inst (\S+) (?:\[\S+\] )?\((\S+)", plan, re.MULTILINE)
         with contextlib.suppress(LookupError, PermissionError):
             shutil.chown(self.folder / "debs", "_apt")  # lets root's apt download unprivileged
@@ -137,8 +137,8 @@ def _drop_privileges(tree: Path) -> None:
 
 
 def _relocate(tree: Path, final: Path, programs: Collection[str], *, own_loader: bool) -> None:
-    """Write the libraries' place into the programs: LD_LIBRARY_PATH would leak into jobs."""
-    for path in tree.glob("usr/sbin/*-wlm"):  # Slurm's daemons tell what they are by their name
+    """Write the library path into the programs, because LD_LIBRARY_PATH would leak into jobs."""
+    for path in tree.glob("usr/sbin/*-wlm"):  # Slurm's daemons take their role from their name
         path.rename(path.with_name(path.name.removesuffix("-wlm")))
     patterns = ("usr/lib/*-linux-*/slurm-wlm", "usr/lib/*-linux-*", "lib/*-linux-*")
     folders = [folder for pattern in patterns for folder in tree.glob(pattern)]
@@ -174,5 +174,5 @@ def _call(*argv: str | Path, cwd: Path | None = None) -> str:
     except subprocess.TimeoutExpired:
         raise FetchError(f"{argv[0]} did not finish in 15 minutes") from None
     if done.returncode:
-        raise FetchError(f"{argv[0]}: {last_words(done.stdout)}")
+        raise FetchError(f"{argv[0]}: {output_tail(done.stdout)}")
     return done.stdout

@@ -1,4 +1,4 @@
-"""The public face of a lab."""
+"""`Lab`, the public interface to a running lab."""
 
 import contextlib
 import fcntl
@@ -12,12 +12,12 @@ from typing import Self
 from attrs import frozen
 
 from slurmgate.lab import ssh, startup
+from slurmgate.lab.daemons import DaemonManager
 from slurmgate.lab.layout import Layout
 from slurmgate.lab.network import LOOPBACK
 from slurmgate.lab.programs import CLIENTS
 from slurmgate.lab.record import Record
 from slurmgate.lab.shell import Shell
-from slurmgate.lab.supervisor import Supervisor
 from slurmgate.model.errors import InfrastructureError, InputError
 from slurmgate.model.text import suggestion
 
@@ -67,14 +67,14 @@ class Lab:
             try:
                 lock = stack.enter_context(self._layout.record.open("rb"))
             except FileNotFoundError:  # down already, or its folder was deleted under it
-                Supervisor(self._layout, self._record).vacate()
+                DaemonManager(self._layout, self._record).kill_everything()
                 return
             fcntl.flock(lock, fcntl.LOCK_EX)
             # Another process may have been faster, and may even have reused the folder.
             if self._layout.record.exists():
                 record = Record.load(self._layout)
                 if record.token == self._record.token:
-                    Supervisor(self._layout, record).destroy()
+                    DaemonManager(self._layout, record).destroy()
 
     def __enter__(self) -> Self:
         return self
@@ -171,7 +171,7 @@ class Lab:
         check: bool = True,
         input: str | None = None,  # noqa: A002 (the name that subprocess uses)
     ) -> subprocess.CompletedProcess[str]:
-        """Run a command in the account's home, without ssh. The administrator sees no shims."""
+        """Run a command in the account's home, without ssh. With `admin`, shims are not on PATH."""
         done = Shell(self._layout, self._record).run(argv, admin=admin, stdin=input)
         if check and done.returncode:
             error = subprocess.CalledProcessError(done.returncode, argv, done.stdout, done.stderr)
@@ -181,20 +181,20 @@ class Lab:
 
     def pid(self, name: str) -> int:
         """The process id of a daemon, such as "slurmctld", "slurmd-n1" or "sshd-login"."""
-        process = self._supervisor_of(name).process(name)
+        process = self._manager_of(name).process(name)
         if process is None:
             raise InfrastructureError(f"The lab's {name} is not running. Start it first.")
         return process.pid
 
     def stop(self, name: str) -> None:
         """Stop a daemon in good order, even a frozen one. Jobs and open sessions go on."""
-        self._supervisor_of(name).stop(name)
+        self._manager_of(name).stop(name)
 
     def start(self, name: str) -> None:
         """Start a daemon with the state that it left, unless it runs, and wait until it listens."""
-        self._supervisor_of(name).start(name)
+        self._manager_of(name).start(name)
 
-    def _supervisor_of(self, name: str) -> Supervisor:
+    def _manager_of(self, name: str) -> DaemonManager:
         if name not in (daemons := self._record.daemons):
             raise InputError(f"The lab has no daemon {name!r}. Choose from: {', '.join(daemons)}.")
-        return Supervisor(self._layout, self._record)
+        return DaemonManager(self._layout, self._record)

@@ -1,4 +1,4 @@
-"""The lab's folder: where things are, which folders will do, and how it is removed."""
+"""The lab's folder: where things are, which folders are usable, and how it is removed."""
 
 import contextlib
 import os
@@ -85,7 +85,9 @@ class Layout:
             make_folder(self.root / name, mode)
 
     def hand_over(self, uid: int, gid: int) -> None:
-        """Give the account its folders. Of other users, only it may talk to munge, so to Slurm."""
+        """Give the account its folders. It is the only other user who can reach munge, and so
+        Slurm.
+        """
         for path in (self.home, self.root / "tmp", self.root / "sshd"):
             os.chown(path, uid, gid)
         for path in (self.root / "sshd").iterdir():
@@ -93,7 +95,7 @@ class Layout:
         os.chown(self.munge_socket.parent, -1, gid)
 
     def remove(self, earlier_mode: int | None) -> None:
-        """Remove what the lab made. The record goes last, so that a broken-off try can go on."""
+        """Remove what the lab made. The record goes last, so an interrupted removal can resume."""
         for name in _FOLDERS:
             _remove_tree(self.root / name)
         self.record.unlink(missing_ok=True)
@@ -153,7 +155,7 @@ def write(path: Path, text: str, mode: int = 0o644) -> None:
 
 
 def _remove_tree(top: Path) -> None:
-    """Jobs leave folders that are very deep, or that their owner may not write or enter."""
+    """Remove a tree, even one that a job made very deep or unreadable."""
     files.remove(files.wire(str(top)))
     if top.exists():
-        top.rmdir()  # for its error
+        top.rmdir()  # raises the error that explains why it is still there

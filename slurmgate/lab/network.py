@@ -1,4 +1,4 @@
-"""Ports for a lab, and proof that it listens on loopback only."""
+"""Reserve ports for a lab, and check that it listens on loopback only."""
 
 import contextlib
 import ipaddress
@@ -49,7 +49,7 @@ class Ports:
 
 
 def reserve() -> tuple[Ports, socket.socket]:
-    """A block of free ports, which no other lab takes for as long as the socket stays open.
+    """Reserve a block of free ports. No other lab takes it while the returned socket is open.
 
     An abstract socket's name has the same scope as the ports, whoever the user is, and the kernel
     frees it however its holder dies.
@@ -73,7 +73,10 @@ def reserve() -> tuple[Ports, socket.socket]:
 
 
 def host_name_is_localhost() -> bool:
-    """Slurm listens where the host name points, and calls srun back on 127.0.0.1."""
+    """Whether the host name resolves to 127.0.0.1.
+
+    Slurm listens where the host name points, but calls srun back on 127.0.0.1.
+    """
     name = socket.gethostname()
     with contextlib.suppress(OSError):  # the hosts file alone: asking DNS can take many seconds
         for line in Path("/etc/hosts").read_text(errors="replace").splitlines():
@@ -84,13 +87,13 @@ def host_name_is_localhost() -> bool:
 
 
 @frozen
-class Listener:
+class ListeningSocket:
     address: ipaddress.IPv4Address | ipaddress.IPv6Address
     port: int
     inode: int
 
 
-def listeners() -> list[Listener]:
+def listeners() -> list[ListeningSocket]:
     found = []
     for table in (Path("/proc/net/tcp"), Path("/proc/net/tcp6")):
         rows = table.read_text().splitlines()[1:] if table.exists() else []
@@ -99,12 +102,14 @@ def listeners() -> list[Listener]:
                 address, port = fields[1].split(":")
                 words = struct.unpack(f">{len(address) // 8}I", bytes.fromhex(address))
                 packed = struct.pack(f"={len(words)}I", *words)
-                found.append(Listener(ipaddress.ip_address(packed), int(port, 16), int(fields[9])))
+                found.append(
+                    ListeningSocket(ipaddress.ip_address(packed), int(port, 16), int(fields[9]))
+                )
     return found
 
 
 def require_loopback(ports: Ports, pids: Iterable[int]) -> None:
-    """Look at the lab's own ports, and at any other that its processes have opened."""
+    """Raise an error if a lab's port, or any that its processes opened, is not on loopback."""
     opened = set()
     for pid in pids:
         with contextlib.suppress(OSError):

@@ -1,4 +1,4 @@
-"""Finding and ending processes, without ever mistaking a reused pid for one of ours."""
+"""Find and end processes, without mistaking a reused pid for one of the lab's."""
 
 import contextlib
 import os
@@ -73,7 +73,7 @@ def everything() -> list[Process]:
 
 
 def families(is_head: Callable[[Process], bool]) -> set[Process]:
-    """The matching processes and all their descendants."""
+    """Return the matching processes and all their descendants."""
     table = everything()
     members: set[Process] = set()
     generation = {process for process in table if is_head(process)}
@@ -94,7 +94,7 @@ def wait_until(condition: Callable[[], object], seconds: float) -> bool:
 
 
 def kill_all(survivors: Callable[[], Iterable[Process]]) -> None:
-    """Kill, and look again, until nothing is found: a victim may just have forked."""
+    """Kill processes until none is found. One pass is not enough, as one may just have forked."""
 
     def none_left() -> bool:
         victims = list(survivors())

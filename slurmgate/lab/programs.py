@@ -1,4 +1,4 @@
-"""Where the lab's programs come from: this machine where it has them, else Debian's packages."""
+"""Find the lab's programs on this machine, or else fetch Debian's packages."""
 
 import os
 import shutil
@@ -18,29 +18,29 @@ CLIENTS = (
 
 
 @frozen
-class _Suite:
-    """Programs that must be of one version, so are all installed or all fetched."""
+class _Bundle:
+    """Programs that must share a version, so they are either all installed or all fetched."""
 
     programs: tuple[str, ...]
     packages: tuple[str, ...]
 
 
-_SLURM = _Suite(
+_SLURM = _Bundle(
     ("slurmctld", "slurmd", "slurmstepd", *CLIENTS),
     ("slurmctld", "slurmd", "slurm-client", "slurm-wlm-basic-plugins"),
 )
-_SLURM_WITH_ACCOUNTING = _Suite(
+_SLURM_WITH_ACCOUNTING = _Bundle(
     (*_SLURM.programs, "slurmdbd"), (*_SLURM.packages, "slurmdbd", "slurm-wlm-mysql-plugin")
 )
-_MUNGE = _Suite(("munged",), ("munge",))
-_OPENSSH = _Suite(("sshd", "ssh", "ssh-keygen"), ("openssh-server", "openssh-client"))
-_MARIADB = _Suite(("mariadbd",), ("mariadb-server-core",))
-_PYTHON = _Suite(("python3",), ("python3",))  # ours may lie where the account cannot reach it
+_MUNGE = _Bundle(("munged",), ("munge",))
+_OPENSSH = _Bundle(("sshd", "ssh", "ssh-keygen"), ("openssh-server", "openssh-client"))
+_MARIADB = _Bundle(("mariadbd",), ("mariadb-server-core",))
+_PYTHON = _Bundle(("python3",), ("python3",))  # the account may be unable to reach our own Python
 _SSHD_HELPERS = ("sshd-session", "sshd-auth")  # since OpenSSH 9.8 and 10.0
 
 
 @frozen
-class Programs:
+class LabPrograms:
     paths: dict[str, Path]
     plugin_dir: Path | None  # None where Slurm is installed and knows it
     nss_wrapper: Path | None
@@ -48,22 +48,22 @@ class Programs:
 
 def locate(
     *, accounting: bool, release: str | None, nss_wrapper: bool, progress: Callable[[str], None]
-) -> Programs:
+) -> LabPrograms:
     slurm = _SLURM_WITH_ACCOUNTING if accounting else _SLURM
-    suites = [_MUNGE, _OPENSSH, _PYTHON]
-    suites += [_MARIADB] if accounting else []
-    suites += [] if release else [slurm]
+    bundles = [_MUNGE, _OPENSSH, _PYTHON]
+    bundles += [_MARIADB] if accounting else []
+    bundles += [] if release else [slurm]
     paths: dict[str, Path] = {}
     missing = []
-    for suite in suites:
-        found = {name: shutil.which(name, path=SYSTEM_PATH) for name in suite.programs}
+    for bundle in bundles:
+        found = {name: shutil.which(name, path=SYSTEM_PATH) for name in bundle.programs}
         if all(found.values()):
             paths |= {name: Path(path) for name, path in found.items() if path}
         else:
-            missing.append(suite)
+            missing.append(bundle)
     library = _find_nss_wrapper(Path("/"))
     if library is None and (nss_wrapper or missing):
-        missing.append(_Suite((), ("libnss-wrapper",)))
+        missing.append(_Bundle((), ("libnss-wrapper",)))
 
     plugin_dir = None
     for wanted, source in ((missing, None), ([slurm] if release else [], release)):
@@ -73,14 +73,14 @@ def locate(
             library = library or _find_nss_wrapper(tree)
             if slurm in wanted:
                 plugin_dir = next(tree.glob("usr/lib/*/slurm-wlm"))
-    return Programs(paths, plugin_dir, library)
+    return LabPrograms(paths, plugin_dir, library)
 
 
 def _fetch(
-    suites: list[_Suite], release: str | None, progress: Callable[[str], None]
+    bundles: list[_Bundle], release: str | None, progress: Callable[[str], None]
 ) -> tuple[Path, dict[str, Path]]:
-    packages = [package for suite in suites for package in suite.packages]
-    required = [name for suite in suites for name in suite.programs]
+    packages = [package for bundle in bundles for package in bundle.packages]
+    required = [name for bundle in bundles for name in bundle.programs]
     names = [*required, *_SSHD_HELPERS]
     try:
         tree = debian.fetch(packages, names, release, progress)

@@ -1,4 +1,4 @@
-"""What one process must know to use, or take down, a lab that another brought up."""
+"""lab.json: what a process needs to use or take down a lab that another process started."""
 
 import os
 

@@ -1,4 +1,4 @@
-"""Commands in the lab's environment."""
+"""Run commands in the lab's environment."""
 
 import os
 import subprocess
@@ -7,10 +7,10 @@ from collections.abc import Sequence
 from attrs import frozen
 
 from slurmgate.lab.account import SHELL, SYSTEM_PATH, caller
-from slurmgate.lab.errors import LabUnavailableError, last_words
+from slurmgate.lab.daemons import MARK
+from slurmgate.lab.errors import LabUnavailableError, output_tail
 from slurmgate.lab.layout import Layout
 from slurmgate.lab.record import Record
-from slurmgate.lab.supervisor import MARK
 
 
 @frozen
@@ -61,11 +61,11 @@ class Shell:
         )
 
     def require(self, *argv: str | os.PathLike[str], stdin: str | None = None) -> str:
-        """The output of an administrator's command without which there is no lab."""
+        """Run a set-up command as the administrator and return its output. Raise if it fails."""
         done = self.run(argv, admin=True, stdin=stdin)
         if done.returncode:
             raise LabUnavailableError(
-                f"{argv[0]} failed in the lab: {last_words(done.stderr + done.stdout)}. "
+                f"{argv[0]} failed in the lab: {output_tail(done.stderr + done.stdout)}. "
                 "Check any config lines that you added."
             )
         return done.stdout

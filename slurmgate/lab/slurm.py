@@ -11,7 +11,7 @@ from attrs import frozen
 
 from slurmgate.lab.layout import Layout, make_folder, write
 from slurmgate.lab.network import LOOPBACK, Ports
-from slurmgate.lab.programs import CLIENTS, Programs
+from slurmgate.lab.programs import CLIENTS, LabPrograms
 from slurmgate.lab.record import Daemon
 from slurmgate.model.errors import InputError
 
@@ -47,7 +47,7 @@ def parse(lines: Sequence[str]) -> list[Line]:
 
 
 def merge(defaults: Sequence[str], changes: Sequence[Line]) -> str:
-    """A change replaces the setting of its name; for a node or partition, the fields it names."""
+    """Apply changes to slurm.conf. For a node or partition, only the named fields change."""
     merged: dict[tuple[str, str], Line] = {}
     for line in (*map(_settings, defaults), *changes):
         key, setting = next(iter(line.items()))
@@ -57,21 +57,21 @@ def merge(defaults: Sequence[str], changes: Sequence[Line]) -> str:
 
 
 @frozen
-class Cluster:
+class SlurmSetup:
     layout: Layout
     ports: Ports
-    programs: Programs
+    programs: LabPrograms
     administrator: str
-    disguised: bool  # Slurm listens where the host name points, so it may need to see another
+    fake_hostname: bool  # True if Slurm must see the host name as localhost, to listen on loopback
     accounting: bool
 
     @property
     def host(self) -> str:
-        return "localhost" if self.disguised else gethostname().partition(".")[0]
+        return "localhost" if self.fake_hostname else gethostname().partition(".")[0]
 
     @property
-    def disguise(self) -> dict[str, str]:
-        if not self.disguised:
+    def hostname_variables(self) -> dict[str, str]:
+        if not self.fake_hostname:
             return {}
         return {"LD_PRELOAD": str(self.programs.nss_wrapper), "NSS_WRAPPER_HOSTNAME": self.host}
 
@@ -93,33 +93,35 @@ class Cluster:
             self._expose(name, self.programs.paths[name])
 
     def switch_off_cgroups(self, version: str) -> None:
-        """Before 24.05 there is no switch, but the v1 plugin does nothing until it is used."""
+        """Turn cgroups off. Slurm before 24.05 cannot, but its v1 plugin is idle unless used."""
         plugin = "cgroup/v1" if re.search(r" 2[0-3]\.", version) else "disabled"
         write(self.layout.root / "etc/cgroup.conf", f"CgroupPlugin={plugin}\n")
 
     def daemons(self) -> dict[str, Daemon]:
         paths = {name: str(path) for name, path in self.programs.paths.items()}
         munge, socket = self.layout.root / "munge", str(self.layout.munge_socket)
-        # --force, because munged wants its socket to be within every user's reach.
+        # Without --force, munged refuses a socket that not every user can reach.
         munged = [paths["munged"], "--foreground", "--force", f"--origin={LOOPBACK}"]
         munged += [f"--{name}-file={munge}/{name}" for name in ("key", "pid", "seed")]
         daemons = {"munged": Daemon([*munged, f"--socket={socket}"], socket=socket)}
         if self.accounting:
             database = str(self.layout.database_socket)
-            environment = {**self.disguise, "MYSQL_UNIX_PORT": database}
+            environment = {**self.hostname_variables, "MYSQL_UNIX_PORT": database}
             daemons["slurmdbd"] = Daemon(
                 [paths["slurmdbd"], "-D"], environment, self.ports.slurmdbd
             )
         slurmctld = [paths["slurmctld"], "-D", "-i"]
-        daemons["slurmctld"] = Daemon(slurmctld, self.disguise, self.ports.slurmctld)
+        daemons["slurmctld"] = Daemon(slurmctld, self.hostname_variables, self.ports.slurmctld)
         for index, node in enumerate(NODES):
             slurmd = [paths["slurmd"], "-D", "-N", node, "-d", paths["slurmstepd"]]
-            daemons[f"slurmd-{node}"] = Daemon(slurmd, self.disguise, self.ports.slurmd(index))
+            daemons[f"slurmd-{node}"] = Daemon(
+                slurmd, self.hostname_variables, self.ports.slurmd(index)
+            )
         return daemons
 
     def _expose(self, name: str, program: Path) -> None:
-        if self.disguise and name in _LISTENING_CLIENTS:
-            variables = [f"{key}={value}" for key, value in self.disguise.items()]
+        if self.hostname_variables and name in _LISTENING_CLIENTS:
+            variables = [f"{key}={value}" for key, value in self.hostname_variables.items()]
             command = shlex.join(["/usr/bin/env", *variables, str(program)])
             write(self.layout.programs / name, f'#!/bin/sh\nexec {command} "$@"\n', 0o755)
         else:

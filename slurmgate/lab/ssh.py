@@ -8,10 +8,10 @@ from pathlib import Path
 from attrs import frozen
 
 from slurmgate.lab.account import SHELL, Account
-from slurmgate.lab.errors import LabUnavailableError, last_words
+from slurmgate.lab.errors import LabUnavailableError, output_tail
 from slurmgate.lab.layout import Layout, write
 from slurmgate.lab.network import LOOPBACK, Ports
-from slurmgate.lab.programs import Programs
+from slurmgate.lab.programs import LabPrograms
 from slurmgate.lab.record import Daemon
 from slurmgate.model.errors import InputError
 
@@ -33,7 +33,10 @@ def check(lines: Sequence[str]) -> None:
 
 
 def merge(defaults: Sequence[str], changes: Sequence[str]) -> str:
-    """sshd takes an option's first value, and everything after a Match belongs to that Match."""
+    """Apply changes to sshd_config.
+
+    sshd takes an option's first value, and everything after a Match belongs to that Match.
+    """
     end = next((i for i, line in enumerate(changes) if _keyword(line) == "match"), len(changes))
     changed = {_keyword(line) for line in changes[:end]} - {"setenv", "hostkey"}
     lines = [*changes[:end], *(line for line in defaults if _keyword(line) not in changed)]
@@ -46,11 +49,11 @@ def merge(defaults: Sequence[str], changes: Sequence[str]) -> str:
 
 @frozen
 class Servers:
-    """Both run as the lab's account, so they need no privilege separation and let no other in."""
+    """The two sshd servers. They run as the lab's account, so no other user can log in."""
 
     layout: Layout
     ports: Ports
-    programs: Programs
+    programs: LabPrograms
     account: Account
 
     def write_files(self, changes: Sequence[str], environment: Mapping[str, str]) -> None:
@@ -120,7 +123,7 @@ class Servers:
         done = subprocess.run([*keygen, "-f", path], capture_output=True, text=True)
         if done.returncode:
             raise LabUnavailableError(
-                f"ssh-keygen failed: {last_words(done.stderr)}. Check the OpenSSH installation."
+                f"ssh-keygen failed: {output_tail(done.stderr)}. Check the OpenSSH installation."
             )
         return path.with_suffix(".pub").read_text().strip()
 

@@ -1,4 +1,4 @@
-"""Bringing a lab up, step by step. Each thing is recorded before it is made."""
+"""Start a lab. Each thing is recorded before it is made, so that it can always be removed."""
 
 import os
 import re
@@ -10,12 +10,12 @@ from pathlib import Path
 from attrs import evolve
 
 from slurmgate.lab import account, layout, network, processes, programs, slurm, ssh
+from slurmgate.lab.daemons import START_SECONDS, DaemonManager
 from slurmgate.lab.database import Database
 from slurmgate.lab.errors import LabUnavailableError
 from slurmgate.lab.layout import Layout
 from slurmgate.lab.record import Daemon, Record
 from slurmgate.lab.shell import Shell
-from slurmgate.lab.supervisor import PATIENCE, Supervisor
 from slurmgate.model.errors import InputError
 from slurmgate.model.text import decode
 
@@ -39,11 +39,11 @@ def bring_up(
     sshd_changes = _lines(sshd_config, "sshd_config")
     ssh.check(sshd_changes)
     place = layout.choose(directory)
-    disguised = not network.host_name_is_localhost()
+    fake_hostname = not network.host_name_is_localhost()
     found = programs.locate(
         accounting=accounting,
         release=release,
-        nss_wrapper=disguised or account.caller().uid != 0,
+        nss_wrapper=fake_hostname or account.caller().uid != 0,
         progress=progress,
     )
     ports, port_claim = network.reserve()
@@ -56,8 +56,8 @@ def bring_up(
             while record.account.temporary and not record.account.create(place.home):
                 record = evolve(record, account=account.propose())
                 record.save(place)
-            cluster = slurm.Cluster(
-                place, ports, found, account.caller().name, disguised, accounting
+            cluster = slurm.SlurmSetup(
+                place, ports, found, account.caller().name, fake_hostname, accounting
             )
             servers = ssh.Servers(place, ports, found, record.account)
             shell = Shell(place, record)
@@ -68,14 +68,14 @@ def bring_up(
             record = evolve(record, daemons=daemons | _prepare(cluster, shell, progress))
             record.save(place)
 
-            supervisor = Supervisor(place, record)
-            supervisor.start_keeper(port_claim)
-            _start_daemons(supervisor, shell)
-            if not sshd_changes:  # which may well be meant to break logins
+            manager = DaemonManager(place, record)
+            manager.start_keeper(port_claim)
+            _start_daemons(manager, shell)
+            if not sshd_changes:  # the caller's changes may be meant to break logins
                 config = place.ssh("config")
                 shell.require(found.paths["ssh"], "-F", config, ssh.LOGIN_ALIAS, "sinfo")
         except BaseException as error:
-            Supervisor(place, record).destroy()
+            DaemonManager(place, record).destroy()
             if isinstance(error, OSError):
                 raise LabUnavailableError(
                     f"The lab could not be set up: {error}. Try another folder."
@@ -104,9 +104,9 @@ def _claim(place: Layout) -> int | None:
 
 
 def _prepare(
-    cluster: slurm.Cluster, shell: Shell, progress: Callable[[str], None]
+    cluster: slurm.SlurmSetup, shell: Shell, progress: Callable[[str], None]
 ) -> dict[str, Daemon]:
-    """Do the set-up that takes running programs. Returns the daemons that it adds."""
+    """Do the set-up that needs to run programs, and return the daemons that it adds."""
     version = shell.require("sinfo", "--version").strip()
     cluster.switch_off_cgroups(version)
     progress(f"Starting Slurm {version.split()[-1]} in {cluster.layout.root}")
@@ -118,12 +118,12 @@ def _prepare(
     return {"mariadb": database.daemon()}
 
 
-def _start_daemons(supervisor: Supervisor, shell: Shell) -> None:
-    supervisor.start("munged", "sshd-jump", "sshd-login")
-    if "slurmdbd" in supervisor.record.daemons:
-        supervisor.start("mariadb")
-        supervisor.start("slurmdbd")
-        user = supervisor.record.account.name
+def _start_daemons(manager: DaemonManager, shell: Shell) -> None:
+    manager.start("munged", "sshd-jump", "sshd-login")
+    if "slurmdbd" in manager.record.daemons:
+        manager.start("mariadb")
+        manager.start("slurmdbd")
+        user = manager.record.account.name
         for entity in (
             ["cluster", "lab"],
             ["qos", "low"],
@@ -131,20 +131,20 @@ def _start_daemons(supervisor: Supervisor, shell: Shell) -> None:
             ["user", user, "account=ci", "qos=normal,low", "defaultqos=normal"],
         ):
             shell.require("sacctmgr", "--immediate", "add", *entity)
-    supervisor.start("slurmctld")
-    supervisor.start(*(f"slurmd-{node}" for node in slurm.NODES))
-    _await_nodes(supervisor, shell)
+    manager.start("slurmctld")
+    manager.start(*(f"slurmd-{node}" for node in slurm.NODES))
+    _await_nodes(manager, shell)
 
 
-def _await_nodes(supervisor: Supervisor, shell: Shell) -> None:
+def _await_nodes(manager: DaemonManager, shell: Shell) -> None:
     """Wait until the controller has heard from every node."""
 
     def registered() -> bool:
-        if supervisor.process("slurmctld") is None:
-            raise supervisor.failure("slurmctld", "stopped")
+        if manager.process("slurmctld") is None:
+            raise manager.failure("slurmctld", "stopped")
         report = shell.run(["scontrol", "--oneliner", "show", "nodes"], admin=True).stdout
         heard = re.findall(r"^NodeName=(\S+) .* SlurmdStartTime=\d", report, re.MULTILINE)
         return slurm.NODES.keys() <= set(heard)
 
-    if not processes.wait_until(registered, PATIENCE):
-        raise supervisor.failure("slurmctld", f"did not hear from its nodes within {PATIENCE} s")
+    if not processes.wait_until(registered, START_SECONDS):
+        raise manager.failure("slurmctld", f"did not hear from its nodes within {START_SECONDS} s")

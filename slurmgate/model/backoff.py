@@ -1,4 +1,4 @@
-"""The growing pause between the tries of anything that is asked again."""
+"""Exponential back-off for retries and polling."""
 
 import itertools
 from collections.abc import Iterator

@@ -1,4 +1,4 @@
-"""Where a run goes. Each class is also the table of slurmgate.toml with its back end's name."""
+"""Each back end's settings. A class is also that back end's table in slurmgate.toml."""
 
 from collections.abc import Mapping, Sequence
 from typing import ClassVar
@@ -8,9 +8,10 @@ from attrs import field, frozen
 from slurmgate.model.request import PathLike
 from slurmgate.model.units import Duration, Size
 
-# Whom to trust is never a checkout's to say.
+# These say which host to trust, so a checkout may never set them.
 CONNECTION_FIELDS = ("ssh_config", "ssh_host", "expected_uid")
-# For a credential, or where one is sent: never read from slurmgate.toml, and never recorded.
+# Marks a credential, or the address that one is sent to. Such a field is never read from
+# slurmgate.toml and never recorded.
 PRIVATE = {"private": True}
 
 
@@ -23,7 +24,7 @@ class Cluster:
 
 @frozen(kw_only=True)
 class Machine(Cluster):
-    """A place that outlives its runs, reached over SSH or, with no SSH setting, this machine."""
+    """A permanent cluster or server. It is reached over SSH, or is this machine if none is set."""
 
     ssh_config: PathLike | None = None
     ssh_host: str | None = None

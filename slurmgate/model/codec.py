@@ -1,4 +1,4 @@
-"""Values to and from JSON. Whatever is read was written elsewhere, so no type is coerced."""
+"""Convert values to and from JSON. Types are never coerced, because the input is untrusted."""
 
 import json
 import math
@@ -46,7 +46,7 @@ def dumps(value: object, indent: int | None = None) -> str:
 
 
 def structure(data: object, kind: type[T]) -> T:
-    """Raises ValueError unless the data has that shape."""
+    """Build a `kind` from JSON data. Raise ValueError if the data has another shape."""
     try:
         return _full.structure(data, kind)
     except (TypeError, KeyError, IndexError, AttributeError, OverflowError) as error:

@@ -18,7 +18,7 @@ class InputError(SlurmgateError):
 
 
 class OtherBackendError(InputError):
-    """The run is there, but only its own back end can see its job."""
+    """The run exists, but belongs to another back end."""
 
 
 class RefusedError(SlurmgateError):
@@ -42,15 +42,15 @@ class InfrastructureError(SlurmgateError):
 
 
 class ConnectionLostError(InfrastructureError):
-    """A connection failed in a way that another try may cure. Nothing else is ever retried."""
+    """A connection failed, and a retry may help. No other error is ever retried."""
 
 
 class WorkspaceGoneError(InfrastructureError):
-    """The machine that was made for an attempt no longer exists, nor anything that was on it."""
+    """The machine that was made for an attempt is gone, with everything on it."""
 
 
 def copy_of(error: E) -> E:
-    """The same error with no traceback, for one more caller, whatever its class is made from."""
+    """Copy an error without its traceback or a call to `__init__`, to raise it in another task."""
     copy = type(error).__new__(type(error), *error.args)
     vars(copy).update(vars(error))
     return copy

@@ -1,4 +1,4 @@
-"""What a run tells whoever is watching. Text in them is data, and may come from the job."""
+"""The events that a run reports. Their text may come from the job, so treat it as data."""
 
 from collections.abc import Callable
 
@@ -91,4 +91,4 @@ Notify = Callable[[Event], object]
 
 
 def ignore(event: Event) -> None:
-    """For when nobody is watching."""
+    """Discard an event. This is the default listener."""

@@ -1,4 +1,4 @@
-"""What a plan runs, as the evidence states it, under the names that slurmgate.toml uses."""
+"""Describe a plan for the evidence, under the names that slurmgate.toml uses."""
 
 import hashlib
 import json
@@ -15,7 +15,7 @@ FREE_TEXT = ("command", "script", "setup", "image", "sbatch_args", "junit", "art
 
 
 def workload(plan: Plan) -> Facts:
-    """Variables are given by name alone: evidence is published, and a value may be private."""
+    """Describe the workload. Variables' values are left out, because evidence is published."""
     work = plan.workload
     image = work.image and {
         "runtime": work.image.runtime,
@@ -41,7 +41,7 @@ def resources(plan: Plan) -> Facts:
 
 
 def settings(plan: Plan) -> Facts:
-    """All else in the plan's digest, but what says which run and commit it is."""
+    """Describe the rest of the plan's digest, apart from which run and commit it is."""
     limits = plan.limits
     return _as_json(
         **codec.plain(plan.reports),
@@ -66,7 +66,10 @@ def all_of(plan: Plan) -> Facts:
 
 
 def stated(plan: Plan, provenance: Provenance | None) -> dict[str, Facts]:
-    """The fields of the result. With no provenance, any free text might hold a secret."""
+    """Return the facts for result.json, withholding those that hold a secret.
+
+    With no provenance, any free text might hold one.
+    """
     unsure = FREE_TEXT if plan.workload.secrets else ()
     withheld = provenance.withheld if provenance else unsure
     parts = {"workload": workload(plan), "resources": resources(plan), "settings": settings(plan)}

@@ -1,4 +1,4 @@
-"""Which GPUs are idle. An answer is true of a moment, and reserves nothing."""
+"""Reports of which GPUs are idle. A report is a snapshot, and reserves nothing."""
 
 from typing import Literal
 

@@ -1,4 +1,4 @@
-"""What was seen of an attempt: the scheduler's view of its jobs, and the job's own records."""
+"""What is known about an attempt: the scheduler's view of its jobs, and their own records."""
 
 from enum import StrEnum
 
@@ -12,7 +12,7 @@ class Stage(StrEnum):
 
     WAITING = "waiting"
     RUNNING = "running"
-    UNSURE = "unsure"  # between states, or in one that was never heard of: not an end
+    UNSURE = "unsure"  # between states, or in an unknown one; the job has not ended
     COMPLETED = "completed"
     FAILED = "failed"
     OUT_OF_MEMORY = "out_of_memory"
@@ -21,7 +21,7 @@ class Stage(StrEnum):
     LOST = "lost"  # a failed node, preemption, eviction
     EXPIRED = "expired"  # the scheduler's own deadline passed
     FORGOTTEN = "forgotten"  # the scheduler answered, and no longer knows it
-    UNACCOUNTED = "unaccounted"  # it has left the queue, and accounting cannot say how just now
+    UNACCOUNTED = "unaccounted"  # it has left the queue, and accounting cannot yet say how it ended
 
     @property
     def ended(self) -> bool:
@@ -46,6 +46,8 @@ class Cause(StrEnum):
 
 @frozen
 class Stop:
+    """Why an attempt was stopped or closed, as stored in its mark."""
+
     cause: str
     detail: str = ""
 
@@ -62,7 +64,7 @@ class Stop:
 @frozen(kw_only=True)
 class Job:
     id: str
-    token: str  # what it claims with; the shards of an array share one
+    token: str  # the name under which it claims the attempt; an array's shards share one
     shard: int = 0
     stage: Stage
     state: str  # the scheduler's own word
@@ -72,10 +74,10 @@ class Job:
     explanation: str = ""
     restarts: int = 0
     submission: int = 0
-    vanished: bool = False  # it was running at one look, and gone from the queue at the next
+    vanished: bool = False  # it was running at one poll, and gone from the queue at the next
 
     def never_began(self, likely_cause: str = "") -> Stop:
-        """For a job that ended without taking the claim."""
+        """Explain why this job ended without claiming the attempt."""
         ended = f"Job {self.id} ended as {self.state} on {self.nodes or 'its node'}"
         why = self.explanation or likely_cause
         return Stop(Cause.CANNOT_START, f"{ended} before its workload began. {why}")
@@ -83,13 +85,12 @@ class Job:
 
 @frozen(kw_only=True)
 class ExitRecord:
-    """A shard's own account of its end. `cause` is "exited" or what interrupted it."""
+    """A shard's own record of how it ended. `cause` is "exited" or what interrupted it."""
 
     cause: str
     code: int | None = None
-    confirmed: bool = (
-        False  # the scheduler still counted the job as running after the workload exited
-    )
+    # Whether the scheduler still counted the job as running after the workload exited.
+    confirmed: bool = False
     detail: str = ""
     node: str = ""
     image: str | None = None
@@ -108,10 +109,11 @@ class Snapshot:
     stop: Stop | None = None
     winner: str | None = None
     closed: Stop | None = None
-    starts: dict[int, int] = field(factory=dict)  # each begun shard's restart count at the time
+    # Each started shard's restart count when it started.
+    starts: dict[int, int] = field(factory=dict)
     exits: dict[int, ExitRecord] = field(factory=dict)
     logs: dict[int, int] = field(factory=dict)  # the size of each log's first segment
-    notes: dict[str, str] = field(factory=dict)  # the back end's own
+    notes: dict[str, str] = field(factory=dict)  # for the back end's own use
     ended_jobs: tuple[Job, ...] = ()
 
     @property
@@ -121,7 +123,7 @@ class Snapshot:
 
 @frozen(kw_only=True)
 class ShardTests:
-    """What one shard's JUnit reports say, and why they cannot be relied on, if so."""
+    """The totals of one shard's JUnit reports, and any reason not to rely on them."""
 
     tests: Tests | None = None
     failures: tuple[Failure, ...] = ()

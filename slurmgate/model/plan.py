@@ -1,4 +1,4 @@
-"""A checked request with nothing left open. It is stored with the run, so it holds no secret."""
+"""A checked request with every default filled in. It is stored, so it holds no secret."""
 
 import hashlib
 
@@ -96,7 +96,7 @@ class Limits:
 
 @frozen(kw_only=True)
 class Provenance:
-    """What only the controller that read the config and the secrets can tell about a plan."""
+    """Facts about a plan that only the controller that read the config and secrets can know."""
 
     overrides: tuple[Override, ...] = ()
     withheld: tuple[str, ...] = ()  # the facts that hold a secret's value
@@ -123,16 +123,16 @@ class Plan:
     queue_timeout: float = 1800.0
     controller_timeout: float = 6300.0
     lease: float | None = 600.0
-    provenance: Provenance | None = None  # outside `digest`, so believe it only by `full_digest`
+    provenance: Provenance | None = None  # not in `digest`; trust it only through `full_digest`
 
     @property
     def digest(self) -> str:
-        """Names the request, however it was put."""
+        """Identifies the request, whether its settings came from flags or from the config."""
         return evolve(self, provenance=None).full_digest
 
     @property
     def full_digest(self) -> str:
-        """What a key vouches for. How long a controller stays attached is no part of it."""
+        """The digest that is signed. It leaves out the controller's timeout and the lease."""
         asked = evolve(self, controller_timeout=0.0, lease=None)
         return hashlib.sha256(codec.canonical(asked)).hexdigest()
 
@@ -151,6 +151,7 @@ class RunRecord:
     created_at: float
     digest: str | None = None
     plan: Plan | None = None
-    # The blob id of each committed file that a JUnit pattern matches: these prove nothing.
+    # The blob id of each committed file that a JUnit pattern matches. An unchanged one is not
+    # counted as a report.
     committed_reports: dict[str, str] = field(factory=dict)
     signature: str | None = None  # over the plan's full digest, so that a later signer can trust it

@@ -1,6 +1,7 @@
-"""Where a program on this machine is looked for, and which variables it gets.
+"""Find programs on this machine, and choose the variables that they get.
 
-The current folder may be a checkout, and an empty or relative entry of a search path names it.
+Empty and relative entries of a search path are dropped: they point into the current folder, which
+may be an untrusted checkout.
 """
 
 import os
@@ -21,9 +22,9 @@ def find_program(name: str, environment: Mapping[str, str] = os.environ) -> str 
 
 
 def child_environment(environment: Mapping[str, str] = os.environ) -> dict[str, str]:
-    """These variables without slurmgate's keys, and with only absolute folders to search.
+    """Return the environment without slurmgate's keys and without relative search paths.
 
-    A child starts others in turn: ssh its ProxyCommand, and kubectl its plugins.
+    Children start programs too: ssh runs its ProxyCommand, and kubectl its plugins.
     """
     kept = {name: value for name, value in environment.items() if not OWN_KEYS.fullmatch(name)}
     for name in _SEARCH_PATHS:

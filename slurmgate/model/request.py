@@ -12,7 +12,7 @@ PathLike = str | os.PathLike[str]
 
 @frozen(kw_only=True)
 class Options:
-    """What both a request and a suite can set. None leaves it to the next in line."""
+    """The settings that both a request and a suite have. None means that it is not set here."""
 
     command: str | Sequence[str] | None = None
     env: Mapping[str, str] | None = None
@@ -75,7 +75,7 @@ class Request(Options):
 
 @frozen(kw_only=True)
 class Invocation:
-    """What the command line knows of its surroundings. The library alone knows none of it."""
+    """What the command line reads from its environment. It is empty for a library call."""
 
     ci_sha: str | None = None
     ci_job: str | None = None

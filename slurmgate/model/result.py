@@ -1,4 +1,4 @@
-"""What became of a run. `Result` is result.json, field for field."""
+"""The result of a run. `Result` is result.json, field for field."""
 
 from enum import StrEnum
 from pathlib import Path
@@ -45,10 +45,10 @@ class ControllerCommit:
 
 @frozen
 class Override:
-    """A setting that ran with another value than its suite gives it."""
+    """A setting whose value in this run differs from the suite's."""
 
     name: str
-    replaced: bool  # False if the suite leaves it open
+    replaced: bool  # False if the suite does not set it
 
 
 @frozen
@@ -98,7 +98,7 @@ class Part:
 
 @frozen
 class Omission:
-    """Something that was asked for and is not in the evidence, or not whole."""
+    """Something that was asked for, but is missing from the evidence or cut short."""
 
     path: str
     reason: str
@@ -151,7 +151,7 @@ class Result:
         return self.outcome is Outcome.PASSED
 
     def to_dict(self) -> dict[str, Any]:
-        """As in result.json, which does not name the folder that it is in."""
+        """Return the contents of result.json, which leaves out `output`."""
         stored: dict[str, Any] = codec.plain(self)
         del stored["output"]
         return stored
@@ -173,7 +173,7 @@ class Status:
 
 @frozen
 class Check:
-    """One finding of preflight. A failed one says the fix."""
+    """One preflight check. If it failed, `detail` says how to fix it."""
 
     name: str
     ok: bool
@@ -183,7 +183,7 @@ class Check:
 
 @frozen
 class Removal:
-    """One thing that gc removed, or would."""
+    """One thing that gc removed, or would remove in a dry run."""
 
     kind: str
     name: str

@@ -22,7 +22,7 @@ _MAX_ITEMS = 256
 @frozen
 class Layer:
     values: object  # settings are its attributes, and None is unset
-    label: Callable[[str], str]  # what its author calls a setting
+    label: Callable[[str], str]  # gives a setting's name as the user wrote it, for messages
 
 
 def flag(name: str) -> str:
@@ -44,7 +44,7 @@ class Settings:
         return next(iter(self.each(name, parse)), default)
 
     def each(self, name: str, parse: Parser[T]) -> list[T]:
-        """Every layer's value, the strongest first."""
+        """Return the value from each layer that has one, highest priority first."""
         given = ((layer, getattr(layer.values, name, None)) for layer in self.layers)
         return [
             _parsed(layer.label(name), value, parse) for layer, value in given if value is not None
@@ -52,7 +52,7 @@ class Settings:
 
 
 def checked(name: str, value: object, parse: Parser[T]) -> T:
-    """One argument that has no layers."""
+    """Parse one flag's value. Raise InputError if it is bad."""
     return _parsed(flag(name), value, parse)
 
 
@@ -73,7 +73,7 @@ def _shown(value: object) -> str:
 
 
 def byte_size(value: str) -> int:
-    """The bytes that a program is given for this text, which is what the kernel's limits count."""
+    """Return the text's size in UTF-8, which is what the kernel's limits count."""
     return len(value.encode(errors="replace"))
 
 

@@ -1,4 +1,4 @@
-"""A nursery whose failures read like those of plain code."""
+"""A trio nursery that raises one exception instead of a group."""
 
 import contextlib
 from collections.abc import AsyncIterator, Iterator
@@ -10,7 +10,10 @@ from slurmgate.model.errors import SlurmgateError
 
 @contextlib.asynccontextmanager
 async def open_tasks() -> AsyncIterator[trio.Nursery]:
-    """Raises one exception and not a group. When a link fails, all of its users fail alike."""
+    """Open a nursery that raises only its most important exception.
+
+    One is enough: when a connection fails, all of its users fail in the same way.
+    """
     try:
         async with trio.open_nursery() as nursery:
             yield nursery

@@ -1,4 +1,4 @@
-"""Text as people save it, and text that must not be obeyed."""
+"""Decode users' files, and format untrusted text safely for messages."""
 
 import codecs
 import difflib
@@ -13,7 +13,7 @@ _UNPRINTABLE = re.compile("[\x00-\x1f\x7f-\x9f\u2028-\u202e\u2066-\u2069\ud800-\
 
 
 def decode(data: bytes, what: str, limit: int) -> str:
-    """The text of a file that a person saved, without a BOM and with Unix line ends."""
+    """Decode a file that a person saved. Drop any BOM, and use Unix line ends."""
     if len(data) > limit:
         raise InputError(f"{what} is larger than {size_text(limit)}, the most that is read.")
     wide = data.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE))
@@ -26,13 +26,13 @@ def decode(data: bytes, what: str, limit: int) -> str:
 
 
 def printable(text: str, limit: int = 2000) -> str:
-    """One line that a terminal shows and does not act on."""
+    """Return the text as one line with control characters escaped, cut to `limit`."""
     shown = _UNPRINTABLE.sub(lambda match: ascii(match[0])[1:-1], text[:limit])
     return shown + "..." if len(text) > limit else shown
 
 
 def suggestion(wrong: str, known: Iterable[str]) -> str:
-    """A sentence that names the nearest right word, or else all of them."""
+    """Return a sentence that suggests the closest known name, or else lists them all."""
     names = sorted(known)
     spellings = {_folded(name): name for name in names}
     typed = _folded(wrong[:200])
@@ -47,7 +47,7 @@ def _folded(name: str) -> str:
 
 
 def wait_text(partition: str | None, reason: str, explanation: str) -> str:
-    """Why a job waits, in plain words, with the scheduler's own unless that is only "None"."""
+    """Say why a job waits, adding the scheduler's own reason unless it is "None"."""
     word = "" if reason == "None" else reason
     why = f"{explanation} ({word})" if explanation and word else explanation or word
     return "waiting" + (f" in {partition}" if partition else "") + (f": {why}" if why else "")

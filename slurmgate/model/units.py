@@ -1,4 +1,4 @@
-"""Durations, time limits and sizes as people type them. A ValueError says the fix."""
+"""Parse durations, time limits and sizes. Each ValueError says how to fix the value."""
 
 import math
 import re
@@ -41,7 +41,7 @@ def parse_wait(value: object) -> float:
 
 
 def parse_time_limit(value: object) -> float:
-    """A duration, or any of Slurm's forms but the one that is easily misread."""
+    """Parse a duration or a Slurm time. MM:SS is refused, as it is easily misread as HH:MM."""
     match = _SLURM_TIME.fullmatch(value.strip()) if isinstance(value, str) else None
     if match and match[1] is None and match[3] is not None and match[4] is None:
         first, second = int(match[2]), int(match[3])

@@ -1,4 +1,4 @@
-"""Writes to one stream from a thread, so that a reader who stalls or leaves holds up no run."""
+"""Write to a stream from a thread, so that a slow or closed reader cannot hold up a run."""
 
 import collections
 import threading
@@ -6,15 +6,15 @@ from collections.abc import Callable
 from typing import Literal, NamedTuple, Protocol
 
 from slurmgate.model.text import size_text
-from slurmgate.report.sanitize import Defuser
+from slurmgate.report.sanitize import MarkerEscaper
 from slurmgate.report.streams import write_all
 
 LIMIT = 16 << 20
 _OVERHEAD = 128  # what a piece costs beyond its bytes
 _TICK = 0.1
 
-# A log goes on where it left off, and the rest begin a line. The last two are never dropped, and
-# a command alone is not defused.
+# A "log" piece continues the current line, and the other kinds start a new one. "result" and
+# "command" are never dropped. Only "command" is written without escaping CI markers.
 Kind = Literal["log", "line", "result", "command"]
 
 
@@ -29,7 +29,7 @@ class _Piece(NamedTuple):
 
 
 class Outlet:
-    """When it is full the oldest text goes, since the end of a log says the most."""
+    """A bounded output queue. When full it drops the oldest text: a log's end matters most."""
 
     def __init__(self, descriptor: int, footer: Footer | None = None, limit: int = LIMIT) -> None:
         self.broken = False
@@ -40,7 +40,7 @@ class Outlet:
         self._size = self._gap = 0
         self._closing = False
         self._changed = threading.Condition()
-        self._defuser = Defuser()
+        self._escaper = MarkerEscaper()
         self._thread = threading.Thread(target=self._pump, name="slurmgate-output", daemon=True)
         self._thread.start()
 
@@ -78,7 +78,7 @@ class Outlet:
         return piece
 
     def _take(self) -> tuple[list[_Piece], bool]:
-        """What to write next, and whether that is the last."""
+        """Return the next pieces to write, and whether they are the last."""
         with self._changed:
             if not (self._pieces or self._closing):
                 self._changed.wait(_TICK if self._footer else None)
@@ -98,7 +98,7 @@ class Outlet:
         try:
             while not last:
                 pieces, last = self._take()
-                erase = self._footer.erase(self._defuser.mid_line) if self._footer else b""
+                erase = self._footer.erase(self._escaper.mid_line) if self._footer else b""
                 text = b"".join(map(self._encode, pieces))
                 draw = self._footer.draw() if self._footer and not last else b""
                 write_all(self._descriptor, erase + text + draw)
@@ -106,6 +106,6 @@ class Outlet:
             self.broken = True
 
     def _encode(self, piece: _Piece) -> bytes:
-        fresh_line = piece.kind != "log" and self._defuser.mid_line
-        lead = self._defuser.feed(b"\n") if fresh_line else b""
-        return lead + (piece.data if piece.kind == "command" else self._defuser.feed(piece.data))
+        fresh_line = piece.kind != "log" and self._escaper.mid_line
+        lead = self._escaper.feed(b"\n") if fresh_line else b""
+        return lead + (piece.data if piece.kind == "command" else self._escaper.feed(piece.data))

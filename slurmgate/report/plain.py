@@ -1,30 +1,34 @@
-"""Plain lines: the job's log on one stream, and slurmgate's own words on another."""
+"""Show events and results as plain lines. Text from elsewhere is made printable here."""
 
-from slurmgate.evidence.labels import Labeller
+from slurmgate.evidence.merged import Labeller
 from slurmgate.model import events
 from slurmgate.model.result import Result
-from slurmgate.model.text import printable, size_text
-from slurmgate.report import wording
+from slurmgate.model.text import printable, size_text, wait_text
+from slurmgate.model.units import duration_text
 from slurmgate.report.outlet import Outlet
-from slurmgate.report.sanitize import Tamer
+from slurmgate.report.sanitize import ControlFilter
+
+_NAMED_FAILURES = 10
 
 
-class Plain:
-    def __init__(self, log: Outlet, words: Outlet, colour: bool) -> None:
-        self.log, self.words = log, words
-        self._labeller, self._tamer = Labeller(), Tamer(colour)
+class PlainDisplay:
+    """Shows the job's log on one stream, and slurmgate's own messages on another."""
+
+    def __init__(self, log: Outlet, messages: Outlet, colour: bool) -> None:
+        self.log, self.messages = log, messages
+        self._labeller, self._filter = Labeller(), ControlFilter(colour)
 
     def show(self, event: events.Event) -> None:
         if isinstance(event, events.Output):
             text = event.text
             if event.shard is not None:
                 text = self._labeller.feed(event.shard, text.encode()).decode(errors="replace")
-            self.log.put("log", self._tamer.feed(text))
-        elif line := wording.sentence(event):
+            self.log.put("log", self._filter.feed(text))
+        elif line := sentence(event):
             self.say(line)
 
     def flush_log(self) -> None:
-        self.log.put("log", self._tamer.feed(self._labeller.flush().decode(errors="replace")))
+        self.log.put("log", self._filter.feed(self._labeller.flush().decode(errors="replace")))
 
     def end_log(self) -> None:
         self.flush_log()
@@ -38,7 +42,7 @@ class Plain:
 
     def conclude(self, result: Result) -> None:
         self.say(printable(f"{result.outcome}: {result.reason}"))
-        for line in wording.details(result):
+        for line in details(result):
             self.say(f"  {line}")
 
     def publish(self, result: Result, in_full: bool) -> None:
@@ -46,4 +50,50 @@ class Plain:
 
     def say(self, line: str) -> None:
         self.log.put("line", "")
-        self.words.put("line", f"slurmgate: {line}\n")
+        self.messages.put("line", f"slurmgate: {line}\n")
+
+
+def sentence(event: events.Event) -> str | None:
+    match event:
+        case events.Began():
+            text = f"run {event.run_key}, evidence in {event.output}"
+        case events.Submitted():
+            text = f"submitted job {event.job_id}" + _named(" to ", event.partition)
+        case events.Waiting():
+            waiting = wait_text(event.partition, event.reason, event.explanation)
+            text = f"{waiting}; {duration_text(event.seconds_left)} left"
+        case events.Started():
+            where = _named(" on ", event.nodes) + _named(" in ", event.partition)
+            text = f"job {event.job_id} is running{where}"
+        case events.Notice():
+            text = f"warning: {event.message}" if event.warning else event.message
+        case events.Phase(name="stop"):
+            text = "cancelling"
+        case _:
+            return None
+    return printable(text)
+
+
+def details(result: Result) -> list[str]:
+    """The lines under the verdict."""
+    lines = []
+    for failure in result.failures[:_NAMED_FAILURES]:
+        shard = "" if failure.shard is None else f" (shard {failure.shard})"
+        lines.append(
+            f"FAILED {failure.name}{shard}" + _named(": ", failure.message.partition("\n")[0][:200])
+        )
+    if tests := result.tests:
+        lines.append(f"tests: {tests.total} in all, {tests.failed} failed, {tests.skipped} skipped")
+    if result.image and result.image.sha256:
+        lines.append(f"image: {result.image.sha256}")
+    if result.omitted:
+        first, more = result.omitted[0], len(result.omitted) - 1
+        lines.append(f"left out: {first.path} ({first.reason})" + f", and {more} more" * bool(more))
+    if result.cost_usd is not None:
+        lines.append(f"cost: ${result.cost_usd:.2f}")
+    lines.append(f"evidence: {result.output}" + ("" if result.complete else " (not sealed)"))
+    return [printable(line) for line in lines]
+
+
+def _named(prefix: str, name: str | None) -> str:
+    return prefix + name if name else ""

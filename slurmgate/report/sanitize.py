@@ -1,4 +1,4 @@
-r"""Keeps text from being obeyed by a CI runner or a terminal.
+r"""Escape text, so that a CI runner or a terminal does not treat it as a command.
 
 A backslash breaks each marker, as in `:\:error::` and `##\[error]`. GitHub's `stop-commands` would
 not do: it holds for both output streams, which are read in no fixed order, and it outlives a
@@ -10,7 +10,7 @@ import re
 # GitHub trims any Unicode space, and its comparisons may pass over invisible characters.
 _UNSEEN = rb"[\x00-\x08\x0e-\x1a\x1c-\x1f\x7f-\xff]*+"
 _LINE_START = rb"[^\n\r!-~]*+"
-_MARKERS = (  # each with a byte that it needs, since looking for one is far quicker
+_MARKERS = (  # each with a byte that it must contain, which is much faster to search for
     (b":", re.compile(rb"\n" + _LINE_START + rb":" + _UNSEEN + rb"(?=:)")),
     (b"\r", re.compile(rb"\r" + _LINE_START + rb":" + _UNSEEN + rb"(?=:)")),
     (b"#", re.compile(rb"#" + _UNSEEN + rb"#" + _UNSEEN + rb"(?=\[)")),
@@ -28,11 +28,11 @@ _COLOUR = re.compile("\x1b\\[[0-9;]{0,40}m")
 _UNFINISHED = re.compile("\x1b(?:\\[[0-9;]{0,40})?\\Z")
 
 
-class Defuser:
-    """For one stream. It holds nothing back, so the stream may end anywhere."""
+class MarkerEscaper:
+    """Escapes CI markers in one stream. It buffers nothing, so the stream may end anywhere."""
 
     def __init__(self) -> None:
-        self._before = b"\n"  # as much of what was written as a marker could begin in
+        self._before = b"\n"  # the end of what was written, where a marker may have begun
 
     @property
     def mid_line(self) -> bool:
@@ -43,15 +43,15 @@ class Defuser:
         for needed, marker in _MARKERS:
             if needed in text:
                 text = marker.sub(lambda found: found[0] + b"\\", text)
-        defused = text[len(self._before) :]
+        escaped = text[len(self._before) :]
         line = text[max(text.rfind(b"\n"), text.rfind(b"\r"), 0) :]
         seen = _SPACES.sub(b" ", line.translate(None, _INVISIBLE))
         self._before = seen[-16:] + (b"\x80" if line[-1] in _INVISIBLE else b"")
-        return defused
+        return escaped
 
 
-class Tamer:
-    """Takes the terminal controls out of a log that comes in pieces."""
+class ControlFilter:
+    """Removes terminal control codes from a log that arrives in pieces."""
 
     def __init__(self, colour: bool) -> None:
         self._colour, self._unfinished = colour, ""
@@ -67,5 +67,5 @@ class Tamer:
 
 
 def inert_json(text: str) -> str:
-    """The same values, spelt so that a `Defuser` finds nothing to change. `text` is ASCII."""
+    """Respell ASCII JSON, keeping its values, so that `MarkerEscaper` leaves it unchanged."""
     return re.sub(r"(section_(?:start|end)):", r"\1\\u003a", text.replace("##[", r"##\u005b"))

@@ -1,4 +1,4 @@
-"""Standard output and error, with everything that any command prints defused."""
+"""Wrap standard output and error, so that CI markers are escaped in all that is printed."""
 
 import io
 import os
@@ -6,7 +6,7 @@ import select
 import sys
 from typing import Any
 
-from slurmgate.report.sanitize import Defuser
+from slurmgate.report.sanitize import MarkerEscaper
 
 
 def guard() -> None:
@@ -32,8 +32,8 @@ def write_all(descriptor: int, data: bytes) -> None:
 class _Guarded(io.FileIO):
     def __init__(self, descriptor: int) -> None:
         super().__init__(descriptor, "w", closefd=False)
-        self._defuser = Defuser()
+        self._escaper = MarkerEscaper()
 
     def write(self, data: Any, /) -> int:
-        write_all(self.fileno(), self._defuser.feed(bytes(memoryview(data))))
+        write_all(self.fileno(), self._escaper.feed(bytes(memoryview(data))))
         return len(data)

@@ -11,11 +11,10 @@ from slurmgate.model import events
 from slurmgate.model.result import Outcome, Result
 from slurmgate.model.text import printable, size_text
 from slurmgate.model.units import duration_text
-from slurmgate.report import wording
 from slurmgate.report.outlet import Outlet
-from slurmgate.report.plain import Plain
+from slurmgate.report.plain import PlainDisplay, details
 
-# There is none for connecting, when ssh may be asking for a second factor.
+# Connecting has no status line, because ssh may be prompting for a second factor.
 _PHASES = {
     "stage": "Staging",
     "queue": "Queued",
@@ -28,13 +27,14 @@ _BAR = 20
 
 
 class StatusLine:
-    """It is drawn below the cursor, which stays where the log, or a prompt, left it."""
+    """The live status line. It is drawn below the cursor, which stays where the log left it."""
 
     def __init__(self, descriptor: int, colour: bool) -> None:
         self._descriptor, self._colour = descriptor, colour
         self._began = time.monotonic()
         self._drawn = False
-        # One value, since another thread reads it: the phase, its latest news, and when that came.
+        # The phase, its latest event and that event's time, in one tuple because another thread
+        # reads it.
         self._state: tuple[str, events.Event | None, float] = ("", None, 0)
 
     def note(self, event: events.Event) -> None:
@@ -84,9 +84,9 @@ class StatusLine:
         return b"\x1b7\x1b[B\x1b[2K\x1b8" if mid_line else b"\x1b[J"
 
 
-class Terminal(Plain):
-    def __init__(self, log: Outlet, words: Outlet, colour: bool, status: StatusLine) -> None:
-        super().__init__(log, words, colour)
+class Terminal(PlainDisplay):
+    def __init__(self, log: Outlet, messages: Outlet, colour: bool, status: StatusLine) -> None:
+        super().__init__(log, messages, colour)
         self._colour, self._status = colour, status
 
     def show(self, event: events.Event) -> None:
@@ -103,13 +103,13 @@ class Terminal(Plain):
         spent = duration_text(sum(result.seconds.values()))
         verdict = (f"{mark} {result.outcome.replace('_', ' ')}", f"bold {colour}")
         self._print(Text.assemble("\n", verdict, (f" ({spent}) ", "dim"), printable(result.reason)))
-        for line in wording.details(result):
+        for line in details(result):
             label, _, rest = line.partition(" ")
             self._print(Text.assemble((f"  {label} ", "red" if label == "FAILED" else "dim"), rest))
 
     def _print(self, line: Text) -> None:
         reset = "\x1b[0m" if self._colour else ""  # the job may have left a colour on
-        self.words.put("line", f"{reset}{styled(line, self._colour)}\n")
+        self.messages.put("line", f"{reset}{styled(line, self._colour)}\n")
 
 
 def styled(text: Text, colour: bool) -> str:

@@ -9,13 +9,13 @@ is believed. Nothing in this package uses the network or writes to a checkout.
 from slurmgate.source.checkout import ControllerCheckout, open_controller
 from slurmgate.source.contents import read_contents
 from slurmgate.source.gate import AdmittedSource, admit
-from slurmgate.source.listing import Entry, Listing, list_tree
+from slurmgate.source.listing import Listing, TreeEntry, list_tree
 
 __all__ = [
     "AdmittedSource",
     "ControllerCheckout",
-    "Entry",
     "Listing",
+    "TreeEntry",
     "admit",
     "list_tree",
     "open_controller",

@@ -1,4 +1,4 @@
-"""Whether one commit descends from another, proved by a chain of re-hashed commits.
+"""Prove that one commit descends from another, by a chain of re-hashed commits.
 
 git's own answer rests on grafts, commit-graph files and objects that it does not check.
 """

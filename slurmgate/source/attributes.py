@@ -1,4 +1,4 @@
-"""Which paths a commit's own .gitattributes files hand to LFS.
+"""Find the paths that a commit's own .gitattributes files assign to LFS.
 
 git does the matching, so macros, quoting and precedence are exactly its own.
 """
@@ -29,7 +29,7 @@ MAX_SECONDS = 60
 def marked_for_lfs(
     repository: Repository, rule_files: Sequence[Blob], paths: Sequence[bytes]
 ) -> set[bytes]:
-    """Those of `paths` that have `filter=lfs`."""
+    """Return those of `paths` that have `filter=lfs`."""
     if sum(blob.size for blob in rule_files) > MAX_TOTAL_BYTES:
         raise RefusedError(
             f"The commit's .gitattributes files are larger than {size_text(MAX_TOTAL_BYTES)} in "
@@ -71,7 +71,7 @@ def marked_for_lfs(
 
 
 def _index(blobs: Sequence[Blob], algorithm: Algorithm) -> bytes:
-    """A version 2 index of these files. `git read-tree` would need a folder to write it in."""
+    """Build a version 2 git index of these files. `git read-tree` would need a writable folder."""
     data = bytearray(struct.pack(">4sII", b"DIRC", 2, len(blobs)))
     for path, oid, _ in sorted(blobs):
         entry = struct.pack(">24xI12x", 0o100644) + bytes.fromhex(oid)
@@ -93,7 +93,7 @@ def _scratch_objects() -> Iterator[Path]:
 
 
 def _store(objects: Path, blob: Blob, text: bytes) -> Blob:
-    """The blob with this text in place of its own, as a loose object."""
+    """Store `text` as a loose object, and return a blob for it at the same path."""
     data = b"blob %d\0%s" % (len(text), text)
     oid = hashlib.new(algorithm_of(blob.oid), data).hexdigest()
     (objects / oid[:2]).mkdir(exist_ok=True)

@@ -10,11 +10,10 @@ from pathlib import Path
 from typing import IO, NamedTuple
 
 from slurmgate.model.errors import RefusedError
-from slurmgate.source.files import open_regular
 from slurmgate.source.git import Git
 from slurmgate.source.names import algorithm_of, shown
 from slurmgate.source.objects import damaged, missing, object_hash, read_header, requests
-from slurmgate.source.repository import Repository
+from slurmgate.source.repository import Repository, open_regular
 
 PIECE_BYTES = 1 << 20
 # git maps the whole of a loose object into memory, so larger ones are inflated here instead.
@@ -28,7 +27,7 @@ class Blob(NamedTuple):
 
 
 def blob_sizes(repository: Repository, paths: dict[str, bytes]) -> dict[str, int]:
-    """The sizes that git claims for these blobs. Reading a blob checks the claim."""
+    """Return the sizes that git reports for these blobs. They are verified when a blob is read."""
     if not paths:
         return {}
     oids = list(paths)
@@ -47,14 +46,14 @@ def blob_sizes(repository: Repository, paths: dict[str, bytes]) -> dict[str, int
 
 
 def read_blobs(repository: Repository, blobs: Sequence[Blob]) -> Iterator[bytes]:
-    """Each blob whole, for blobs that are known to be small."""
+    """Yield each blob whole. Use this only for blobs that are known to be small."""
     with contextlib.closing(BlobStream(repository, blobs)) as stream:
         for blob in blobs:
             yield b"".join(stream.pieces(blob))
 
 
 class BlobStream:
-    """These blobs, in this order, through one git process that lives only while it is needed."""
+    """Reads blobs in a fixed order through one git process, which runs only while it is needed."""
 
     def __init__(self, repository: Repository, blobs: Sequence[Blob]) -> None:
         self._repository = repository
@@ -75,7 +74,8 @@ class BlobStream:
         if self._git is None:
             command = ("cat-file", "--batch", "--buffer")
             self._git = Git(self._repository.objects, algorithm_of(blob.oid), *command)
-            # git may announce more bytes than it sends. Only its exit would end that wait.
+            # Close git's input now, so that it exits. Otherwise a read would hang if git announced
+            # more bytes than it sends.
             self._git.send_all(requests(self._oids))
         output, what = self._git.output, f"The file {shown(blob.path)}"
         if (header := read_header(output, self._repository, what)) is None:
@@ -116,7 +116,7 @@ def verified_pieces(
     expected: str,
     refusal: Callable[[], RefusedError],
 ) -> Iterator[bytes]:
-    """`size` bytes of `stream`. The last piece comes only if the whole has the right hash."""
+    """Yield `size` bytes of `stream`. The last piece is held back unless the hash matches."""
     while True:
         wanted = min(size, PIECE_BYTES)
         piece = stream.read(wanted)

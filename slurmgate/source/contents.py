@@ -1,4 +1,4 @@
-"""The bytes of a listing's files, as one verified stream."""
+"""Read the contents of a listing's files as one verified stream."""
 
 import contextlib
 from collections import defaultdict
@@ -7,11 +7,11 @@ from functools import cache
 
 from slurmgate.source.blobs import PIECE_BYTES, Blob, BlobStream
 from slurmgate.source.lfs import LfsStore
-from slurmgate.source.listing import Entry, Listing
+from slurmgate.source.listing import Listing, TreeEntry
 from slurmgate.source.trees import FILE, SYMLINK, kind_of
 
 
-def read_contents(listing: Listing, entries: Sequence[Entry]) -> Generator[bytes, None, None]:
+def read_contents(listing: Listing, entries: Sequence[TreeEntry]) -> Generator[bytes, None, None]:
     """The contents of these files and symlinks, end to end, in pieces of at most 1 MiB.
 
     A file's last bytes are given out only after its hash has matched. Any thread may advance
@@ -58,7 +58,7 @@ def _place_of(listing: Listing, path: bytes) -> bytes:
 
 
 def _joined(pieces: Iterable[bytes]) -> Iterator[bytes]:
-    """Small files share a piece, because the caller pays a thread switch for each."""
+    """Join small pieces into larger ones, because each costs the caller a thread switch."""
     held: list[bytes] = []
     size = 0
     for piece in pieces:

@@ -1,4 +1,4 @@
-"""Deciding whether a commit may run."""
+"""The gate: decide whether a commit may run."""
 
 from collections.abc import Sequence
 from pathlib import Path
@@ -137,7 +137,7 @@ def _ancestry(repository: Repository, tip: str, sha: str) -> Ancestry:
         return Ancestry.DISPROVED
     with ObjectReader(repository, algorithm_of(tip)) as reader:
         if not repository.is_shallow():
-            # A full history has every ancestor, so a stranger needs no search.
+            # A full history has every ancestor, so a commit that it lacks needs no search.
             return trace(reader.commit, tip, sha) if reader.commit(sha) else Ancestry.DISPROVED
         proved = trace(reader.commit, tip, sha) is Ancestry.PROVED
         return Ancestry.PROVED if proved else Ancestry.UNKNOWN

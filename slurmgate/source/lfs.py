@@ -10,9 +10,8 @@ from typing import NamedTuple
 from slurmgate.model.errors import RefusedError
 from slurmgate.source import attributes
 from slurmgate.source.blobs import Blob, read_blobs, verified_pieces
-from slurmgate.source.files import open_regular
 from slurmgate.source.names import shown
-from slurmgate.source.repository import Repository
+from slurmgate.source.repository import Repository, open_regular
 
 _POINTER_SIZES = range(100, 1024)
 _POINTER = re.compile(
@@ -31,7 +30,7 @@ class Pointer(NamedTuple):
 
 
 def parse_pointer(path: bytes, text: bytes) -> Pointer | None:
-    """None for anything else, which LFS too would check out unchanged."""
+    """Parse an LFS pointer. Return None for any other text, which LFS too leaves unchanged."""
     if not (match := _POINTER.fullmatch(text)):
         return None
     if match["extensions"]:

@@ -1,4 +1,4 @@
-"""Everything in an admitted commit, in the order that lets the far side rebuild its tree id."""
+"""List an admitted commit's files, in the order that lets the cluster rebuild its tree id."""
 
 from collections import Counter
 from collections.abc import Mapping
@@ -13,9 +13,8 @@ from slurmgate.source.blobs import Blob, blob_sizes
 from slurmgate.source.gate import AdmittedSource
 from slurmgate.source.lfs import LfsStore, find_pointers
 from slurmgate.source.names import Algorithm, algorithm_of, shown
-from slurmgate.source.objects import ObjectReader
+from slurmgate.source.objects import ObjectReader, find_submodule
 from slurmgate.source.repository import Repository
-from slurmgate.source.submodules import find_submodule
 from slurmgate.source.trees import FILE, FOLDER, GITLINK, MAX_LINK_BYTES, SYMLINK, Child, parse_tree
 
 # Submodules count towards each of these.
@@ -27,7 +26,7 @@ MAX_PATH_BYTES = 3072
 MAX_TOTAL_PATH_BYTES = 64 << 20
 
 
-class Entry(NamedTuple):
+class TreeEntry(NamedTuple):
     # Spelled as in the tree object.
     mode: bytes
     path: bytes
@@ -44,7 +43,7 @@ class Listing:
     algorithm: Algorithm
     tree: str
     # Depth first, in the order of the tree objects. A folder or gitlink precedes its contents.
-    entries: tuple[Entry, ...] = attrs.field(repr=False)
+    entries: tuple[TreeEntry, ...] = attrs.field(repr=False)
     submodule_trees: Mapping[bytes, str]
     # Where the objects are: by submodule path, and under b"" for the commit itself.
     repositories: Mapping[bytes, Repository] = attrs.field(repr=False)
@@ -63,7 +62,7 @@ def list_tree(source: AdmittedSource) -> Listing:
 
 
 class _Walk:
-    """What one listing has found and used up so far, across its submodules."""
+    """The state of one listing: its submodules, and how much of each limit is left."""
 
     def __init__(self) -> None:
         self.submodule_trees: dict[bytes, str] = {}
@@ -71,7 +70,7 @@ class _Walk:
         self._entries_left = MAX_ENTRIES
         self._path_bytes_left = MAX_TOTAL_PATH_BYTES
 
-    def list_repository(self, repository: Repository, tree: str, place: bytes) -> list[Entry]:
+    def list_repository(self, repository: Repository, tree: str, place: bytes) -> list[TreeEntry]:
         self.repositories[place] = repository
         prefix = place + b"/" if place else b""
         found: list[tuple[bytes, Child]] = []
@@ -87,10 +86,10 @@ class _Walk:
         for path, (kind, mode, _, oid) in found:
             if pointer := pointers.get(path):
                 store.require(path, pointer.oid, pointer.size)
-                entries.append(Entry(mode, path, oid, pointer.size, pointer.oid, pointer.text))
+                entries.append(TreeEntry(mode, path, oid, pointer.size, pointer.oid, pointer.text))
                 continue
             size = sizes[oid] if kind in (FILE, SYMLINK) else 0
-            entries.append(Entry(mode, path, oid, size, None, None))
+            entries.append(TreeEntry(mode, path, oid, size, None, None))
             if kind == GITLINK:
                 entries += self._list_submodule(repository, prefix, path, oid)
             elif kind == SYMLINK and not 0 < size <= MAX_LINK_BYTES:
@@ -102,7 +101,7 @@ class _Walk:
 
     def _list_submodule(
         self, parent: Repository, prefix: bytes, path: bytes, oid: str
-    ) -> list[Entry]:
+    ) -> list[TreeEntry]:
         if len(self.submodule_trees) >= MAX_SUBMODULES:
             raise _past_limit(f"more than {MAX_SUBMODULES:,} submodules")
         repository, tree = find_submodule(parent, path.removeprefix(prefix), oid, path)

@@ -17,7 +17,7 @@ _BAD_REF = re.compile(r"[\x00-\x20\x7f~^:?*\[\\]|\.\.|@\{|//|^[/.]|/\.|[/.]\Z|\.
 
 
 def algorithm_of(oid: str) -> Algorithm:
-    """An id's length tells its hash, so no checkout's config has to be asked."""
+    """Return the hash algorithm from an id's length, so no checkout's config has to be read."""
     return "sha1" if len(oid) == 40 else "sha256"
 
 

@@ -1,4 +1,4 @@
-"""Commits and trees, re-hashed: git itself serves an altered object without noticing."""
+"""Read commits and trees, and re-hash them: git serves an altered object without noticing."""
 
 import hashlib
 import re
@@ -12,7 +12,7 @@ from slurmgate.source.names import Algorithm, algorithm_of, shown
 from slurmgate.source.repository import Repository
 
 MAX_BYTES = {"commit": 16 << 20, "tree": 64 << 20}
-# So few requests that they fit the pipe even while git waits for us to read.
+# How many requests are sent at once. They must fit the pipe while git waits for us to read.
 _WINDOW = PIPE_CAPACITY // len(f"{'0' * 64}\n")
 _HEADER = re.compile(rb"[0-9a-f]+ (?:missing|([a-z]+) ([0-9]+))\n")
 _COMMIT = {
@@ -36,7 +36,7 @@ class ObjectReader:
         self._git = Git(repository.objects, algorithm, "cat-file", "--batch")
 
     def commit(self, oid: str) -> Commit | None:
-        """None if the repository lacks it."""
+        """Read a commit. Return None if the repository lacks it."""
         self._git.send(requests([oid]))
         if (data := self._receive(oid, "commit")) is None:
             return None
@@ -96,7 +96,7 @@ def read_header(output: IO[bytes], repository: Repository, what: str) -> tuple[s
 
 
 def object_hash(oid: str, kind: str, size: int) -> "hashlib._Hash":
-    """A hash that comes to `oid` once it is fed the true content."""
+    """Start a hash that will equal `oid` once it is given the object's true content."""
     return hashlib.new(algorithm_of(oid), f"{kind} {size}\0".encode())
 
 
@@ -111,4 +111,18 @@ def missing(repository: Repository, what: str) -> RefusedError:
     return RefusedError(
         f"{what} is missing from {shown(repository.root)}, and slurmgate fetches nothing. "
         "Check the commit out in full, without a partial-clone filter or sparse checkout."
+    )
+
+
+def find_submodule(
+    parent: Repository, path: bytes, oid: str, full_path: bytes
+) -> tuple[Repository, str]:
+    """Find a repository that has a submodule's pinned commit, and return it with that tree."""
+    for candidate in parent.submodule_candidates(path):
+        with ObjectReader(candidate, algorithm_of(oid)) as reader:
+            if commit := reader.commit(oid):
+                return candidate, commit.tree
+    raise RefusedError(
+        f"The submodule {shown(full_path)} is pinned at {oid}, which the checkout does not have. "
+        "Run `git submodule update --init --recursive` (actions/checkout: `submodules: recursive`)."
     )

@@ -1,14 +1,13 @@
-"""Resolving a ref by its exact name, so that no tag or local branch can stand in for it."""
+"""Resolve a ref by its exact name, so that no tag or local branch can stand in for it."""
 
 import os
 import tempfile
 from pathlib import Path
 
 from slurmgate.model.errors import InputError
-from slurmgate.source.files import open_regular, read_start
 from slurmgate.source.git import Git
 from slurmgate.source.names import OBJECT_ID, Algorithm, is_ref_name, shown
-from slurmgate.source.repository import Repository
+from slurmgate.source.repository import Repository, open_regular, read_start
 
 MAX_SYMBOLIC_DEPTH = 5
 _SYMBOLIC = "ref:"
@@ -53,7 +52,7 @@ def _from_files(home: Path, name: str) -> str | None:
 
 
 def _from_reftable(repository: Repository, tables: Path, name: str) -> str | None:
-    """Ask git, in a git directory that has the checkout's tables and nothing else of it."""
+    """Read a ref with git, in a temporary git directory that has only the checkout's tables."""
     algorithm = _reftable_algorithm(tables)
     with tempfile.TemporaryDirectory(prefix="slurmgate-refs-") as folder:
         git_dir = Path(folder)

@@ -1,18 +1,24 @@
-"""Where a checkout keeps its parts, found by looking and without running git in it."""
+"""Find a checkout's git folders and open its files, without running git in it.
 
+Any of those files may be absent, huge or not a regular file.
+"""
+
+import errno
 import os
+import stat
 from collections.abc import Iterator
 from itertools import islice
 from pathlib import Path
+from typing import BinaryIO
 
 import attrs
 
 from slurmgate.model.errors import InputError
-from slurmgate.source.files import read_start, unreadable
 from slurmgate.source.names import shown
 
 MAX_ALTERNATES = 64
 MAX_MODULE_FOLDERS = 10_000
+_ABSENT = (errno.ENOENT, errno.ENOTDIR, errno.ENAMETOOLONG)
 
 
 @attrs.frozen
@@ -34,7 +40,7 @@ class Repository:
         return bool(read_start(self.common_dir / "shallow", 1))
 
     def object_folders(self) -> list[Path]:
-        """Its own object folder, and then those that it borrows from."""
+        """Return this repository's object folder, followed by its alternates."""
         folders = [self.objects]
         for folder in islice(folders, MAX_ALTERNATES):
             for line in (read_start(folder / "info" / "alternates") or b"").splitlines():
@@ -104,3 +110,30 @@ def _from_git_dir(git_dir: Path, work_tree: Path | None = None) -> Repository | 
 
 def _follow(base: Path, line: bytes) -> Path:
     return Path(os.path.realpath(base / os.fsdecode(line.rstrip(b"\r\n"))))
+
+
+def open_regular(path: Path) -> BinaryIO | None:
+    """The open file, or None if no regular file is there."""
+    try:
+        # Without O_NONBLOCK, opening a named pipe would wait for ever.
+        descriptor = os.open(path, os.O_RDONLY | os.O_NONBLOCK)
+    except OSError as error:
+        if error.errno in _ABSENT:
+            return None
+        raise unreadable(path, error) from None
+    if stat.S_ISREG(os.fstat(descriptor).st_mode):
+        return open(descriptor, "rb")
+    os.close(descriptor)
+    return None
+
+
+def read_start(path: Path, count: int = 8192) -> bytes | None:
+    """At most `count` bytes from the start of a regular file."""
+    if (file := open_regular(path)) is None:
+        return None
+    with file:
+        return file.read(count)
+
+
+def unreadable(path: Path, error: OSError) -> InputError:
+    return InputError(f"Cannot read {shown(path)}: {error.strerror}. Check it and its permissions.")

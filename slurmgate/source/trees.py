@@ -1,4 +1,4 @@
-"""Parsing a tree object, and refusing what could not safely become a folder."""
+"""Parse a tree object, and refuse entries that are not safe to create on disk."""
 
 import re
 import stat

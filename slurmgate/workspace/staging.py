@@ -16,7 +16,7 @@ from slurmgate.agent import cache, globs, manifest
 from slurmgate.model.errors import InfrastructureError, RefusedError
 from slurmgate.model.events import Notify, Progress
 from slurmgate.model.plan import Plan
-from slurmgate.source import AdmittedSource, Entry, Listing, list_tree, read_contents
+from slurmgate.source import AdmittedSource, Listing, TreeEntry, list_tree, read_contents
 from slurmgate.workspace import jobfiles
 from slurmgate.workspace.folders import AttemptFolder, RunFolder, Workspace
 
@@ -164,8 +164,8 @@ async def _fill_cache(workspace: Workspace, tree: Tree, notify: Notify) -> None:
             await uploads.send(agent, root, name, itertools.chain(contents, [trailer]), advance)
 
 
-def _segments(entries: Sequence[Entry]) -> Iterator[list[Entry]]:
-    segment: list[Entry] = []
+def _segments(entries: Sequence[TreeEntry]) -> Iterator[list[TreeEntry]]:
+    segment: list[TreeEntry] = []
     size = 0
     for entry in entries:
         if segment and size + entry.size > _SEGMENT:

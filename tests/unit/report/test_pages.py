@@ -3,7 +3,7 @@ from attrs import evolve
 from slurmgate.evidence import summary
 from slurmgate.model import events
 from slurmgate.model.result import Failure, JobSummary, Omission, Outcome, Part, Result
-from slurmgate.report import github
+from slurmgate.report import ci
 from slurmgate.report.terminal import StatusLine
 
 RESULT = Result(run_key="k", outcome=Outcome.FAILED, reason="It failed.", backend="slurm")
@@ -11,7 +11,7 @@ RESULT = Result(run_key="k", outcome=Outcome.FAILED, reason="It failed.", backen
 
 def test_an_annotation_is_one_escaped_line():
     failure = Failure("a::b,c", "5%\n::add-mask::x ##[error]", "t.py,line=9", 3)
-    assert list(github.annotations(evolve(RESULT, failures=(failure,)))) == [
+    assert list(ci.annotations(evolve(RESULT, failures=(failure,)))) == [
         r"::error title=a%3A%3Ab%2Cc,file=t.py%2Cline=9,line=3::5%25%0A::add-mask::x ##\[error]"
     ]
 
@@ -27,16 +27,16 @@ def test_the_worst_summary_fits():
         jobs=(JobSummary(text, text, text, text),) * 60,
         omitted=(Omission(text, text),) * 60,
     )
-    assert len(summary.render(result).encode()) < github.MAX_SUMMARY
+    assert len(summary.render(result).encode()) < ci.MAX_SUMMARY
 
 
 def test_a_step_keeps_within_its_limit_and_reports_a_bad_path(tmp_path):
     page = tmp_path / "summary"
     page.write_text("earlier\n")
     files = {"GITHUB_STEP_SUMMARY": str(page), "GITHUB_OUTPUT": str(tmp_path)}
-    problems = github.write_step(files, {"a": "b"}, "é\n" * (1 << 20))
+    problems = ci.write_step(files, {"a": "b"}, "é\n" * (1 << 20))
     assert problems == ["GITHUB_OUTPUT could not be written: Is a directory."]
-    assert page.stat().st_size <= github.MAX_SUMMARY
+    assert page.stat().st_size <= ci.MAX_SUMMARY
     assert page.read_text().startswith("earlier\né\n")
 
 

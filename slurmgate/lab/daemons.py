@@ -1,4 +1,4 @@
-"""Starting, stopping and finally removing everything that runs in a lab."""
+"""Start and stop a lab's daemons, and remove everything when the lab goes down."""
 
 import json
 import os
@@ -12,19 +12,20 @@ from attrs import frozen
 
 from slurmgate.lab import network, processes
 from slurmgate.lab.account import SYSTEM_PATH
-from slurmgate.lab.errors import last_words
+from slurmgate.lab.errors import output_tail
 from slurmgate.lab.layout import Layout
 from slurmgate.lab.processes import Process
 from slurmgate.lab.record import Daemon, Record
 from slurmgate.model.errors import InfrastructureError
 
-# Marks what the lab starts outside the keeper, and finds the daemons if the keeper was killed.
+# This variable marks the lab's processes, so they are found even if the keeper did not start them
+# or was killed.
 MARK = "LAB_ID"
-PATIENCE = 90  # seconds for a daemon to come up on a machine that is very busy
+START_SECONDS = 90  # seconds for a daemon to come up on a machine that is very busy
 
 
 @frozen
-class Supervisor:
+class DaemonManager:
     layout: Layout
     record: Record
 
@@ -67,11 +68,14 @@ class Supervisor:
                 processes.kill_all(lambda: [process] if process.alive else [])
 
     def destroy(self) -> None:
-        self.vacate()
+        self.kill_everything()
         self.layout.remove(self.record.earlier_mode)
 
-    def vacate(self) -> None:
-        """Nothing of a lab is kept, so nothing is asked to stop politely, which might hang."""
+    def kill_everything(self) -> None:
+        """Kill the lab's processes and remove its account.
+
+        This uses SIGKILL at once: nothing of a lab is kept, and a clean shutdown might hang.
+        """
         keeper = self.process("keeper")
         processes.kill_all(lambda: self._members() - {keeper})
         processes.kill_all(self._members)
@@ -82,7 +86,7 @@ class Supervisor:
         log = self.layout.log(name).read_text(errors="replace")
         errors = [line for line in log.splitlines() if "error" in line or "fatal" in line]
         return InfrastructureError(
-            f"The lab's {name} {what}: {last_words(os.linesep.join(errors) or log)}. "
+            f"The lab's {name} {what}: {output_tail(os.linesep.join(errors) or log)}. "
             "Check any config lines that you added."
         )
 
@@ -110,7 +114,7 @@ class Supervisor:
         }
         try:
             with socket.socket(socket.AF_UNIX) as keeper, keeper.makefile("rb") as replies:
-                keeper.settimeout(PATIENCE)
+                keeper.settimeout(START_SECONDS)
                 keeper.connect(str(self.layout.keeper_socket))
                 keeper.sendall(json.dumps(request).encode() + b"\n")
                 reply = json.loads(replies.readline())
@@ -138,5 +142,5 @@ class Supervisor:
                 return network.accepts(daemon.socket)
             return any(listener.port == daemon.port for listener in network.listeners())
 
-        if not processes.wait_until(listens, PATIENCE):
-            raise self.failure(name, f"did not listen within {PATIENCE} s")
+        if not processes.wait_until(listens, START_SECONDS):
+            raise self.failure(name, f"did not listen within {START_SECONDS} s")

@@ -5,19 +5,21 @@ import os
 import stat
 from collections.abc import Callable, Iterator, Mapping
 
-from slurmgate.report.github import GitHub
-from slurmgate.report.gitlab import GitLab
+from slurmgate.report.ci import GitHub, GitLab
 from slurmgate.report.outlet import Outlet
-from slurmgate.report.plain import Plain
+from slurmgate.report.plain import PlainDisplay
 
-_LAST_WORDS = 0.3  # seconds that a stalled stream may take, once a signal has asked for an end
+_FLUSH_SECONDS = 0.3  # seconds to wait for a stalled stream after a signal
 
 
 @contextlib.contextmanager
 def open_display(
-    environment: Mapping[str, str], as_json: bool, hurried: Callable[[], bool], bare: bool = False
-) -> Iterator[tuple[Plain, Outlet]]:
-    """Gives the display and standard output. A bare one has no sections and no live status."""
+    environment: Mapping[str, str],
+    as_json: bool,
+    interrupted: Callable[[], bool],
+    bare: bool = False,
+) -> Iterator[tuple[PlainDisplay, Outlet]]:
+    """Yield the display and standard output. A `bare` display has no sections or live status."""
     colour = not environment.get("NO_COLOR")
     on_github, on_gitlab = (environment.get(n) == "true" for n in ("GITHUB_ACTIONS", "GITLAB_CI"))
     shared = os.path.sameopenfile(1, 2)
@@ -32,7 +34,7 @@ def open_display(
     errors = Outlet(2, status)
     output = errors if shared else Outlet(1)
     log = errors if as_json else output
-    display: Plain
+    display: PlainDisplay
     if status:
         display = terminal.Terminal(log, errors, colour, status)
     elif on_github and not bare:
@@ -40,9 +42,9 @@ def open_display(
     elif on_gitlab and not bare:
         display = GitLab(log, log, colour)
     else:
-        display = Plain(log, errors, colour)
+        display = PlainDisplay(log, errors, colour)
     try:
         yield display, output
     finally:
         for outlet in dict.fromkeys((output, errors)):
-            outlet.close(_LAST_WORDS if hurried() else None)
+            outlet.close(_FLUSH_SECONDS if interrupted() else None)

@@ -1,15 +1,19 @@
-"""GitHub Actions: groups, annotations, step outputs and the step summary."""
+"""Show a run in GitHub Actions or GitLab CI: log sections, annotations and step outputs."""
 
+import abc
 import secrets
+import time
 from collections.abc import Iterator, Mapping
 
 from slurmgate.evidence import summary
+from slurmgate.model import events
 from slurmgate.model.result import Result
 from slurmgate.model.text import printable
-from slurmgate.report.folding import Folding
 from slurmgate.report.outlet import Outlet
-from slurmgate.report.sanitize import Defuser
+from slurmgate.report.plain import PlainDisplay
+from slurmgate.report.sanitize import MarkerEscaper
 
+_TITLES = {"prepare": "Stage and queue", "log": "Job log"}
 MAX_SUMMARY = 1 << 20
 _MAX_ANNOTATIONS = 10  # GitHub shows no more for a step
 _CUT = b"\n\nThe rest does not fit in a step summary.\n"
@@ -17,7 +21,52 @@ _IN_MESSAGE = str.maketrans({"%": "%25", "\r": "%0D", "\n": "%0A"})
 _IN_PROPERTY = _IN_MESSAGE | str.maketrans({":": "%3A", ",": "%2C"})
 
 
-class GitHub(Folding):
+class CiDisplay(PlainDisplay, abc.ABC):
+    """A CI log in collapsible sections. The markers go on the same stream as the text."""
+
+    _section: str | None = None
+
+    @abc.abstractmethod
+    def opening(self, name: str, title: str) -> str: ...
+
+    @abc.abstractmethod
+    def closing(self, name: str) -> str: ...
+
+    def show(self, event: events.Event) -> None:
+        match event:
+            case events.Phase(name="stage" | "queue"):
+                self._enter("prepare")
+            case events.Output():
+                self._enter("log")
+        super().show(event)
+
+    def end_log(self) -> None:
+        self.flush_log()
+        self._enter(None)
+        super().end_log()
+
+    def _enter(self, section: str | None) -> None:
+        if section != self._section:
+            if self._section:
+                self.log.put("command", self.closing(self._section) + "\n")
+            if section:
+                self.log.put("command", self.opening(section, _TITLES[section]) + "\n")
+            self._section = section
+
+
+class GitLab(CiDisplay):
+    def opening(self, name: str, title: str) -> str:
+        return _marker("start", name if name == "log" else f"{name}[collapsed=true]") + title
+
+    def closing(self, name: str) -> str:
+        return _marker("end", name)
+
+
+def _marker(edge: str, name: str) -> str:
+    return f"\x1b[0Ksection_{edge}:{int(time.time())}:slurmgate_{name}\r\x1b[0K"
+
+
+class GitHub(CiDisplay):
     def __init__(self, log: Outlet, colour: bool, environment: Mapping[str, str]) -> None:
         super().__init__(log, log, colour)
         self._environment = environment
@@ -87,7 +136,7 @@ def _error(message: str, **properties: object) -> str:
     )
     text = "\n".join(printable(line.expandtabs()) for line in message[:4000].splitlines())
     rest = f"error {named}::{text.translate(_IN_MESSAGE)}"
-    return "::" + Defuser().feed(rest.encode()).decode()
+    return "::" + MarkerEscaper().feed(rest.encode()).decode()
 
 
 def _output(name: str, value: str) -> str:
@@ -98,7 +147,7 @@ def _output(name: str, value: str) -> str:
 
 
 def _fitted(page: bytes, room: int) -> bytes:
-    """GitHub shows nothing of a summary that is too long."""
+    """Cut a summary to `room` bytes, because GitHub shows nothing of one that is too long."""
     if len(page) <= room:
         return page
     return page[: room - len(_CUT)].rpartition(b"\n")[0] + _CUT if room >= len(_CUT) else b""
