@@ -9,10 +9,12 @@ import pytest
 from tests.support.agents import until
 
 # Each process starts the next and exits. They give up once `go` is gone, so a failure leaves none.
+# That file lies outside the tree, since a job refuses a tree that differs from its commit.
 HOPPERS = {
-    "in one group": "tick() { test -e go || exit; echo >>f; sleep 0.01; tick & }; tick",
-    "deaf and with no pause": "trap '' TERM; tick() { test -e go || exit; echo >>f; tick & }; tick",
-    "in ever new sessions": """echo 'test -e go || exit; echo >>f; setsid sh tick &' >tick
+    "in one group": "tick() { test -e ../go || exit; echo >>f; sleep 0.01; tick & }; tick",
+    "deaf and with no pause": """trap '' TERM
+        tick() { test -e ../go || exit; echo >>f; tick & }; tick""",
+    "in ever new sessions": """echo 'test -e ../go || exit; echo >>f; setsid sh tick &' >tick
         trap '' TERM; env -i PATH="$PATH" sh tick""",
 }
 
@@ -44,12 +46,12 @@ def hopping(attempt):
 
     def make(script):
         made.append(attempt(script))
-        (made[-1].work / "go").touch()
+        (made[-1].folder / "go").touch()
         return made[-1]
 
     yield make
     for each in made:
-        (each.work / "go").unlink()
+        (each.folder / "go").unlink()
 
 
 def has_stopped(made):
