@@ -7,8 +7,12 @@ import pytest
 from tests.support import pythons
 from tests.support.agents import ODD, Attempt, Server
 
+OLDEST, NEWEST = pythons.VERSIONS
 
-@pytest.fixture(scope="session", params=pythons.VERSIONS)
+
+@pytest.fixture(
+    scope="session", params=[OLDEST, pytest.param(NEWEST, marks=pytest.mark.second_python)]
+)
 def version(request):
     return request.param
 
