@@ -14,11 +14,7 @@ def is_literal(pattern: str) -> bool:
 
 
 def matches(pattern: str, path: str) -> bool:
-    return _progress(pattern, path).is_match()
-
-
-def may_match_below(pattern: str, folder: str) -> bool:
-    return bool(_progress(pattern, folder).positions)
+    return functools.reduce(PartialMatch.after, path.split("/"), begin(pattern)).is_match()
 
 
 class PartialMatch(NamedTuple):
@@ -43,10 +39,6 @@ class PartialMatch(NamedTuple):
 def begin(pattern: str) -> PartialMatch:
     parts = [part for part in pattern.split("/") if part not in ("", ".")]
     return PartialMatch(parts, _skip_stars(parts, {0}))
-
-
-def _progress(pattern: str, path: str) -> PartialMatch:
-    return functools.reduce(PartialMatch.after, path.split("/"), begin(pattern))
 
 
 def _name_matches(part: str, name: str) -> bool:

@@ -125,7 +125,7 @@ def list_stored(root: str) -> List[Dict[str, Any]]:
         for name in filter(pattern.match, _names(root + "/" + folder)):
             path = "{}/{}/{}".format(root, folder, name)
             with contextlib.suppress(OSError):
-                status = os.lstat(files.native(path))
+                status = files.status(path)
                 if kind != "leftover" and not stat.S_ISREG(status.st_mode):
                     continue
                 idle = time.time() - status.st_mtime

@@ -3,7 +3,7 @@
 import contextlib
 import os
 import stat
-from typing import List, Optional, Sequence
+from typing import List, Optional, Sequence, Tuple
 
 from . import drafts, files, globs, jobspec, layout
 from .artifacts import walk
@@ -56,16 +56,18 @@ def _prune_tree(top: str, patterns: Sequence[str]) -> None:
     if not patterns or not _is_folder(top) or not files.status(top).st_mode & stat.S_IRUSR:
         drafts.discard(top)
         return
-    folders = [""]
-    for folder in folders:  # which grows as they are found
+    folders = [("", list(map(globs.begin, patterns)))]
+    for folder, so_far in folders:  # which grows as they are found
         with contextlib.suppress(OSError):
-            folders += _prune_folder(top, folder, patterns)
-    for folder in reversed(folders):
+            folders += _prune_folder(top, folder, so_far)
+    for folder, _ in reversed(folders):
         with contextlib.suppress(OSError):  # unless it is empty
             os.rmdir(files.native(top + "/" + folder))
 
 
-def _prune_folder(top: str, folder: str, patterns: Sequence[str]) -> List[str]:
+def _prune_folder(
+    top: str, folder: str, so_far: List[globs.PartialMatch]
+) -> List[Tuple[str, List[globs.PartialMatch]]]:
     """Returns the folders in it that may hold a match."""
     native = files.native(top + "/" + folder)
     mode = stat.S_IMODE(os.lstat(native).st_mode)
@@ -74,12 +76,12 @@ def _prune_folder(top: str, folder: str, patterns: Sequence[str]) -> List[str]:
     below = []
     for name in files.names(top + "/" + folder):
         path = folder + name
+        progress = [each.after(name) for each in so_far]
+        if any(each.is_match() for each in progress):
+            continue
         with contextlib.suppress(OSError):
-            if any(globs.matches(pattern, path) for pattern in patterns):
-                continue
-            may_match = any(globs.may_match_below(pattern, path) for pattern in patterns)
-            if may_match and _is_folder(top + "/" + path):
-                below.append(path + "/")
+            if any(each.positions for each in progress) and _is_folder(top + "/" + path):
+                below.append((path + "/", progress))
             else:
                 files.remove(top + "/" + path)
     return below
