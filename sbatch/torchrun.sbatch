@@ -21,13 +21,13 @@ set -euo pipefail
 read -ra program <<<"${TORCHRUN_PROGRAM:?set it in the env of the suite, such as train.py}"
 nodes=$(scontrol show hostnames "$SLURM_JOB_NODELIST")
 
-# The port follows the job id, so that jobs which share a node do not meet each other. It stays
+# The port follows the job id, so that jobs which share a node use different ports. It stays
 # below the range that Linux gives to outgoing connections.
 address=${MASTER_ADDR:-${nodes%%$'\n'*}}
 port=${MASTER_PORT:-$((20000 + SLURM_JOB_ID % 10000))}
 
 # Some versions of srun do not inherit the job's CPUs for each task. When one node fails,
-# --kill-on-bad-exit ends the others, which would else wait for it until the time limit.
+# --kill-on-bad-exit ends the others, which would otherwise wait for it until the time limit.
 exec srun --label --kill-on-bad-exit=1 \
     --ntasks="$SLURM_JOB_NUM_NODES" --ntasks-per-node=1 \
     ${SLURM_CPUS_PER_TASK:+"--cpus-per-task=$SLURM_CPUS_PER_TASK"} \

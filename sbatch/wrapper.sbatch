@@ -3,9 +3,9 @@
 #
 #   wrapper.sbatch ATTEMPT_FOLDER NONCE PYTHON
 #
-# This file holds what the job knows about Slurm. The claim, the lease, the masked log and the exit
-# record are the same on every back end, so it hands over to slurmgate/agent/job/supervisor.py, of
-# which the attempt folder has a copy. A job that cannot get that far says why by its exit status.
+# This is the only part of the job that knows Slurm. The claim, the lease, the masked log and the exit
+# record are the same on every back end, so it hands over to slurmgate/agent/job/supervisor.py,
+# which is in agent.py. If it cannot get that far, its exit status says why.
 set -u
 
 readonly NO_FOLDER=76 NO_PYTHON=77 NOT_WRITABLE=78
@@ -34,7 +34,7 @@ fail() {
 [[ -r $folder/agent.py ]] || fail $NO_FOLDER "the run folder $folder is not there"
 [[ -w $folder ]] || fail $NOT_WRITABLE "the run folder $folder is not writable"
 
-# -I -S: neither the environment nor any site folder has a say in what is imported.
+# -I -S: ignore the environment and site folders, so that they cannot change what is imported.
 for python in "$login_python" python3 /usr/bin/python3 /usr/libexec/platform-python; do
     if "$python" -I -S -c 'import sys; sys.exit(sys.version_info < (3, 6))' 2>/dev/null; then
         exec "$python" -I -S "$folder/agent.py" "$folder" "$nonce" "$job" "$shard" \

@@ -8,7 +8,7 @@ from typing import Any, Dict, Iterator, List, Sequence, Tuple
 
 from . import files, globs, layout
 
-RANGE_SIZE = struct.Struct(">i")  # before each range that is read; -1 if it could not be
+RANGE_SIZE = struct.Struct(">i")  # precedes each range in a reply; -1 if it is unreadable
 
 _PAGE = 1 << 20
 _KINDS = {stat.S_IFREG: "file", stat.S_IFDIR: "folder", stat.S_IFLNK: "symlink"}
@@ -17,7 +17,7 @@ Found = Tuple[str, str, int]  # path in the tree, kind, size
 
 
 def walk(top: str, patterns: Sequence[str], skip: int = 0) -> Iterator[Found]:
-    """Everything but folders that matches a pattern, in a fixed order, after the first `skip`."""
+    """Yield all matches but folders, in a fixed order, leaving out the first `skip`."""
     for path, kind in itertools.islice(_matches(top, patterns), skip, None):
         try:
             size = files.status(top + "/" + path).st_size if kind == "file" else 0
@@ -39,7 +39,7 @@ def _matches(top: str, patterns: Sequence[str]) -> Iterator[Tuple[str, str]]:
             if folder:
                 yield folder.rstrip("/"), "unreadable"
             elif not isinstance(error, (FileNotFoundError, NotADirectoryError, PermissionError)):
-                raise  # a failing disk is not an empty tree
+                raise  # a disk error must not look like an empty tree
             continue
         for name in names:
             path = folder + name
@@ -61,7 +61,7 @@ def _kind(path: str) -> str:
 
 
 def find_files(top: str, patterns: Sequence[str], skip: int) -> Dict[str, Any]:
-    """One page of `walk`."""
+    """Return one page of `walk`, small enough for a message."""
     page: List[Found] = []
     room = _PAGE
     for found in walk(top, patterns, skip):
@@ -84,7 +84,7 @@ def read_ranges(ranges: List[Tuple[str, int, int]]) -> bytes:
 
 
 def log_size(folder: str, shard: int, segment_size: int) -> int:
-    """How much a shard has printed in all, dropped segments included."""
+    """Return how many bytes a shard has printed, including segments that were dropped."""
     segment = re.compile(r"{}{}\.([0-9]{{1,12}})".format(layout.LOG, shard))
     matches = map(segment.fullmatch, files.names(folder))
     numbers = [int(match.group(1)) for match in matches if match]
@@ -95,5 +95,5 @@ def log_size(folder: str, shard: int, segment_size: int) -> int:
         return last * segment_size + files.fresh_status(layout.log(folder, shard, last)).st_size
     except OSError as error:
         if not isinstance(error, FileNotFoundError) and not files.is_wrong_kind(error):
-            raise  # a log that cannot be read is not a short one
+            raise  # a read error must not look like a short log
     return last * segment_size

@@ -29,7 +29,7 @@ def folder(root: str) -> str:
 
 
 def index_trailer(objects: Iterable[Tuple[str, int]]) -> bytes:
-    """What follows a segment's objects, given each one's key and size in order."""
+    """Build the index that ends a segment, from each object's key and size in order."""
     offsets, end = {}, 0
     for key, size in objects:
         offsets[key] = end
@@ -39,7 +39,7 @@ def index_trailer(objects: Iterable[Tuple[str, int]]) -> bytes:
 
 
 def write_chunk(root: str, upload: str, offset: int, data: bytes) -> None:
-    """Chunks name their place, so they may come in any order, and twice after a reconnect."""
+    """Write part of an upload. Chunks may come in any order, and twice after a reconnect."""
     path = os.path.join(files.private_folder(files.native(folder(root))), ".upload-" + upload)
     with open(os.open(path, os.O_WRONLY | os.O_CREAT, 0o600), "wb") as file:
         file.seek(offset)
@@ -47,16 +47,16 @@ def write_chunk(root: str, upload: str, offset: int, data: bytes) -> None:
 
 
 def keep_upload(root: str, upload: str, name: str, only_chunk: bytes = b"") -> None:
-    """A small upload comes with this request, which saves it a round trip."""
+    """Give an upload its final name. A small one comes as `only_chunk`, to save a round trip."""
     if only_chunk:
         write_chunk(root, upload, 0, only_chunk)
     base = files.native(folder(root))
-    with contextlib.suppress(FileNotFoundError):  # a repeated request finds it moved already
+    with contextlib.suppress(FileNotFoundError):  # already renamed, if this is a retry
         os.rename(os.path.join(base, ".upload-" + upload), os.path.join(base, name))
 
 
 def index(root: str) -> Dict[str, Location]:
-    """Where each object is. The most recently used copy wins, so that the others age out."""
+    """Locate each object. The most recently used copy wins, so that the others age out."""
     locations = {}
     for _, _, path in _by_age(root, KEPT):
         if path.endswith(".segment"):
@@ -80,7 +80,10 @@ def _read_index(path: str) -> Dict[str, int]:
 
 
 def trim_cache(root: str, limit: int) -> None:
-    """Drop what was used longest ago until the cache fits. A staging that loses out asks again."""
+    """Remove the least recently used files until the cache fits.
+
+    A staging that needed one of them has it sent again.
+    """
     kept = _by_age(root, KEPT)
     for _, _, path in kept[: excess([size for _, size, _ in kept], limit)]:
         files.remove(path)
@@ -90,7 +93,7 @@ def trim_cache(root: str, limit: int) -> None:
 
 
 def excess(sizes: List[int], limit: int) -> int:
-    """How many files have to go, given the size of each from the oldest on."""
+    """Count the files to remove, given their sizes from oldest to newest."""
     count, total = 0, sum(sizes)
     while total > limit or len(sizes) - count > _MAX_FILES:
         total -= sizes[count]

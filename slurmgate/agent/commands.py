@@ -1,4 +1,4 @@
-"""Runs argument lists for the controller. No shell reads them, and their output is bounded."""
+"""Runs commands for the controller, with no shell and with a limit on their output."""
 
 import contextlib
 import os
@@ -13,7 +13,7 @@ from typing import Any, Dict, List, Optional
 from . import files
 
 _MAX_OUTPUT = {"stdout": 1 << 20, "stderr": 16 << 10}
-_LAST_WORDS = 0.2  # how long a command's leftover children may keep its pipes open
+_PIPE_GRACE = 0.2  # how long a command's leftover children may keep its pipes open
 
 
 def run_command(
@@ -23,7 +23,7 @@ def run_command(
     timeout: float,
     unwanted: Optional[str] = None,
 ) -> Dict[str, Any]:
-    """The status is None on a timeout.
+    """Run a command and return its output and status. The status is None on a timeout.
 
     `cleared` holds prefixes of inherited variables to drop. Lines of standard output that begin
     with the pattern `unwanted` are left out, and do not count towards its limit.
@@ -57,7 +57,7 @@ def _read_output(
     for descriptor in names:
         poller.register(descriptor, select.POLLIN)
     while names and time.monotonic() < deadline:
-        events = poller.poll(1000 * _LAST_WORDS)
+        events = poller.poll(1000 * _PIPE_GRACE)
         if not events and process.poll() is not None and not poller.poll(0):
             break
         for descriptor, _ in events:

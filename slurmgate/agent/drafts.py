@@ -1,8 +1,8 @@
-"""The folders in which attempts are prepared, and when one may be cleared away.
+"""Drafts: the folders in which attempts are prepared before they appear.
 
 A draft is named `.staging-N-OWNER-...`, for the attempt that was next when it began and for the
-controller's request. It is of no more use once that attempt exists, or once its owner asks again
-because the agent died. Until then no other command touches it.
+controller's request (the owner). It is removed once that attempt exists, or when its owner asks
+again because the agent died. Until then no other command touches it.
 """
 
 import contextlib
@@ -17,7 +17,7 @@ _DRAFT = re.compile(re.escape(layout.DRAFT) + r"(?:(\d+)-)?")  # unnumbered in e
 
 
 def begin(run_folder: str, owner: str) -> str:
-    """A new, empty draft, in place of any that this owner began before."""
+    """Create an empty draft, and remove any that this owner began before."""
     names = files.names(run_folder)
     for name in names:
         if owner and _DRAFT.match(name) and owner in name.split("-"):
@@ -30,7 +30,7 @@ def begin(run_folder: str, owner: str) -> str:
 
 
 def take_over(draft: str) -> str:
-    """Rename a draft, so that an agent that was given up for dead can do nothing more to it.
+    """Rename a draft, so that an earlier agent that is still running cannot change it.
 
     It is found by the start of its name, since an earlier try may have renamed it already.
     """
@@ -53,7 +53,7 @@ def sweep(run_folder: str) -> None:
 
 
 def discard(path: str) -> None:
-    """Rename first, so that whoever still uses it finds all of it or nothing."""
+    """Remove a folder. It is renamed first, so that nobody sees it half removed."""
     doomed = os.path.dirname(path) + "/" + files.unique(layout.OLD)
     try:
         _rename(path, doomed)

@@ -1,7 +1,7 @@
 """File operations that stay atomic and fresh on NFS, and that a hostile file cannot make hang.
 
-An NFS client answers `stat`, a listing and "no such file" from its cache, for a minute or for
-good. So whatever another machine may have written is read through this module: `names` for a
+An NFS client answers `stat`, a listing and "no such file" from its cache, for a minute or
+longer. So whatever another machine may have written is read through this module: `names` for a
 listing, `status` for a size or a time, and `exists`, `read` and `read_mark` for the rest.
 """
 
@@ -17,9 +17,9 @@ from . import layout
 T = TypeVar("T")
 
 _FOLDER = os.O_RDONLY | os.O_DIRECTORY
-_COARSE_TICK, _FINE_TICK = 2.0, 0.1  # the most that a disk's clock may stand still
+_COARSE_TICK, _FINE_TICK = 2.0, 0.1  # the longest that a disk's timestamps stay the same
 _TRUSTED_FOR = 10.0
-_REMOVAL_PASSES = 5  # on NFS, a second remover can take the folder that a pass stands in
+_REMOVAL_PASSES = 5  # on NFS, another process can remove the folder that a pass is in
 
 # For each folder: its identity and time of change, when those were first seen, and when the
 # server was last asked for its names.
@@ -27,7 +27,7 @@ _listed: Dict[str, Tuple[object, float, float]] = {}
 
 
 def native(path: str) -> str:
-    """A path from the wire, which is UTF-8, as this Python spells it in any locale."""
+    """Convert a path from the wire (UTF-8) to the form that this Python needs in its locale."""
     return os.fsdecode(path.encode("utf-8", "surrogateescape"))
 
 
@@ -40,7 +40,7 @@ def error_name(error: OSError) -> str:
 
 
 def error_path(error: OSError) -> str:
-    """The file that an error is about, spelled for the wire."""
+    """Return the path that an error is about, in its wire form."""
     path = error.filename2 or error.filename
     if not isinstance(path, (str, bytes)):
         return ""
@@ -55,7 +55,7 @@ def unique(prefix: str) -> str:
 
 
 def locate(root: str) -> str:
-    """The one spelling of a remote root. Relative ones start at the home folder."""
+    """Resolve a remote root to its canonical path. A relative one starts at the home folder."""
     home = os.path.expanduser("~")
     path = os.path.expanduser(os.path.expandvars(native(root)))
     return wire(os.path.realpath(os.path.join(home, path)))
@@ -71,21 +71,22 @@ def private_folder(path: str) -> str:
 
 
 def _make_folders(path: str) -> None:
-    """makedirs would leave the parents' mode to the umask, which at many sites lets a group in."""
+    """Create a folder and its parents with mode 700. makedirs leaves the parents to the umask."""
     if not os.path.lexists(os.path.dirname(path)):
         _make_folders(os.path.dirname(path))
     os.makedirs(path, mode=0o700, exist_ok=True)
 
 
 def names(folder: str) -> List[str]:
-    """What the folder holds now, sorted and spelled for the wire."""
+    """List what the folder holds now, sorted and in wire form."""
     return sorted(map(wire, _look_up(folder, _list)))
 
 
 def _list(folder: str) -> List[str]:
-    """NFS 3 keeps a listing until the folder's time changes, which within one tick it does not.
+    """List a folder, bypassing the NFS cache unless it is known to be current.
 
-    So only a listing that was fetched after that tick had passed is used again.
+    NFS 3 keeps a listing until the folder's time changes, and two changes in one clock tick have
+    the same time. So a cached listing is trusted only if it was fetched after that tick.
     """
     descriptor = os.open(folder, _FOLDER)
     try:
@@ -134,7 +135,7 @@ def _is_there_after_all(path: str) -> bool:
                 return False
         except (FileNotFoundError, NotADirectoryError, PermissionError):
             return False
-        # A short listing corrects the cache. After a long one, a refused mkdir does.
+        # Listing a small folder corrects the cache. In a large one, a refused mkdir does.
         if not os.path.lexists(each):
             with contextlib.suppress(OSError):
                 os.mkdir(each, 0o700)
@@ -143,7 +144,7 @@ def _is_there_after_all(path: str) -> bool:
 
 
 def status(path: str) -> os.stat_result:
-    """As `os.lstat`, but a file or folder is opened, which makes NFS ask for its size and times."""
+    """Like `os.lstat`, but opens a file or folder so that NFS fetches its size and times."""
     cached = _look_up(path, os.lstat)
     if not stat.S_ISREG(cached.st_mode) and not stat.S_ISDIR(cached.st_mode):
         return cached
@@ -158,7 +159,7 @@ def status(path: str) -> os.stat_result:
 
 
 def kind(path: str) -> int:
-    """One of `stat.S_IFREG` and the like. A file's kind never changes, so it is not opened."""
+    """Return `stat.S_IFREG` or the like. A file's kind never changes, so the cache will do."""
     return stat.S_IFMT(_look_up(path, os.lstat).st_mode)
 
 
@@ -187,7 +188,10 @@ def read_mark(path: str) -> Optional[str]:
 
 
 def glance_at_mark(path: str) -> Optional[str]:
-    """Read a mark with no listing. That misses one made in the same tick as a change beside it."""
+    """Read a mark cheaply, without listing its folder.
+
+    On NFS this can miss a mark made in the same clock tick as another change to the folder.
+    """
     try:
         os.close(os.open(native(os.path.dirname(path)), _FOLDER))
         return wire(os.readlink(native(path)))
@@ -196,7 +200,7 @@ def glance_at_mark(path: str) -> Optional[str]:
 
 
 def touch(path: str) -> None:
-    """With no time given, the file server's clock is the one that counts."""
+    """Set a file's time to now, by the file server's clock."""
     _look_up(path, os.utime)
 
 
@@ -225,7 +229,7 @@ def store(path: str, data: bytes) -> None:
 
 @contextlib.contextmanager
 def regular_file(path: str) -> Iterator[int]:
-    """Open afresh, which is what makes NFS show new content, and never through a link or FIFO."""
+    """Open a regular file, never a link or a FIFO. Opening makes NFS show new content."""
     descriptor = _look_up(path, _open_as_it_is)
     try:
         if not stat.S_ISREG(os.fstat(descriptor).st_mode):
@@ -236,7 +240,7 @@ def regular_file(path: str) -> Iterator[int]:
 
 
 def is_wrong_kind(error: OSError) -> bool:
-    """Whether a read failed because of what the file is, which unlike a fault is an answer."""
+    """Whether a read failed because the file is not a regular one, and not from a disk error."""
     return error.errno in (errno.EINVAL, errno.ELOOP, errno.ENXIO)
 
 
@@ -272,7 +276,7 @@ def remove(path: str) -> None:
 
 
 def _empty(top: str) -> None:
-    """Only one folder is open at a time and no path is built, so depth meets no limit."""
+    """Empty a folder of any depth, by keeping one folder open at a time and building no path."""
     above: List[Tuple[os.stat_result, str, List[str]]] = []
     here, left = _enter(top)
     try:
@@ -292,7 +296,7 @@ def _empty(top: str) -> None:
                 previous, here = here, os.open("..", _FOLDER, dir_fd=here)
                 os.close(previous)
                 if not os.path.samestat(parent, os.fstat(here)):
-                    return  # it was moved meanwhile, and what is around it now must stay
+                    return  # it was moved meanwhile; its new parent is not ours to empty
                 with contextlib.suppress(OSError):
                     os.rmdir(name, dir_fd=here)
     finally:

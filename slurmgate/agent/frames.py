@@ -30,7 +30,7 @@ def encode(message: Message, payload: bytes = b"", compress: bool = True) -> byt
 
 
 def _looks_compressible(payload: bytes) -> bool:
-    """Weights and archives do not shrink, and trying costs more than sending them."""
+    """Try compressing a sample. Weights and archives do not shrink, so they would waste time."""
     if len(payload) < _SAMPLE:
         return False
     starts = range(0, len(payload), max(len(payload) // 4, _SAMPLE))

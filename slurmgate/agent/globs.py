@@ -18,7 +18,7 @@ def matches(pattern: str, path: str) -> bool:
 
 
 class PartialMatch(NamedTuple):
-    """How far into a pattern a path has got. All ways are tried at once: no backtracking."""
+    """How much of a pattern a path has matched. It tracks every way, so it never backtracks."""
 
     parts: List[str]
     positions: Set[int]  # none if nothing at or below the path can match

@@ -1,4 +1,4 @@
-"""What is under a remote root, for `preflight`, `list` and `gc`."""
+"""Inspects, lists and removes what is under a remote root, for `preflight`, `list` and `gc`."""
 
 import contextlib
 import grp
@@ -30,7 +30,7 @@ _PAGE_BYTES = 1 << 20
 
 
 def inspect_root(root: str) -> Dict[str, Any]:
-    """Write to the root for real, since permissions say nothing of quotas or read-only mounts."""
+    """Test the root by writing to it: permissions do not show quotas or read-only mounts."""
     runs = files.private_folder(files.native(root + "/" + layout.RUNS))
     probe = layout.run(root, files.unique(layout.NEW))
     try:
@@ -46,7 +46,7 @@ def inspect_root(root: str) -> Dict[str, Any]:
 
 
 def _open_to_others(folder: str) -> Optional[str]:
-    """The nearest folder, from this one up, in which another account can rename what is ours."""
+    """Find the nearest folder, from this one up, in which another account can rename files."""
     status = os.stat(folder)
     writers = stat.S_IWOTH | (0 if _is_own_group(status.st_gid) else stat.S_IWGRP)
     if status.st_uid not in (0, os.getuid()) or (
@@ -65,14 +65,14 @@ def _is_own_group(gid: int) -> bool:
 
 
 def list_runs(root: str, after: str) -> List[Dict[str, Any]]:
-    """A page of runs in the order of their keys, each with the state of its last attempt."""
+    """List a page of runs in key order, each with the state of its last attempt."""
     page: List[Dict[str, Any]] = []
     room = _PAGE_BYTES
     for key in _names(root + "/" + layout.RUNS):
         entry = _describe_run(root, key) if key > after and not key.startswith(".") else None
         if entry:
             size = len(json.dumps(entry))
-            if size > _PAGE_BYTES:  # the controller asks about this one on its own
+            if size > _PAGE_BYTES:  # too large: the controller will ask for it separately
                 entry, size = {"key": key, "idle": entry["idle"]}, len(key) + 50
             if size > room:
                 break
@@ -82,7 +82,7 @@ def list_runs(root: str, after: str) -> List[Dict[str, Any]]:
 
 
 def _describe_run(root: str, key: str) -> Optional[Dict[str, Any]]:
-    """None if it is no run, or another gc has just removed it."""
+    """Describe a run. Returns None if the folder is not one, or another gc just removed it."""
     folder = layout.run(root, key)
     try:
         times = [
@@ -92,7 +92,7 @@ def _describe_run(root: str, key: str) -> Optional[Dict[str, Any]]:
     except OSError:
         return None
     entry: Dict[str, Any] = {"key": key, "idle": time.time() - max(times)}
-    with contextlib.suppress(OSError):  # the controller learns the cause when it asks on its own
+    with contextlib.suppress(OSError):  # the controller sees the error when it asks separately
         run = runs.read_run(root, key)
         if run and run["attempts"]:
             entry["last"] = watching.watch(layout.attempt(folder, run["attempts"][-1]), "", 0, 0)
@@ -119,7 +119,7 @@ def remove_run(root: str, key: str, nonce: str) -> bool:
 
 
 def list_stored(root: str) -> List[Dict[str, Any]]:
-    """Cached sources, images, and what interrupted work left behind."""
+    """List cached sources, images, and the leftovers of interrupted work."""
     stored = []
     for kind, folder, pattern in _STORED:
         for name in filter(pattern.match, _names(root + "/" + folder)):

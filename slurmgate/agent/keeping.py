@@ -23,7 +23,7 @@ _EXIT_WAIT = 5.0
 def spawn_job(
     folder: str, nonce: str, job: str, variables: Dict[str, str], ticket: Optional[str] = None
 ) -> bool:
-    """Start it once, with the ticket's GPU locks. False if they were lost before it could."""
+    """Start the job once, handing it the ticket's GPU locks. False if those had been lost."""
     with locks.redeemed(ticket or "") as held:
         if not _was_spawned(folder) and (held or not ticket):
             _start_keeper(folder, nonce, job, variables, held)
@@ -31,10 +31,10 @@ def spawn_job(
 
 
 def probe_job(folder: str, nonce: str) -> Dict[str, object]:
-    """A workload that has outlived both its keeper and its supervisor is killed here."""
+    """Report the job's state, and kill a workload whose keeper and supervisor are both gone."""
     if not _was_spawned(folder):
         return {"spawned": False, "alive": False, "status": None}
-    # The status is the keeper's last act, so its exit, which frees the GPUs, is worth waiting for.
+    # The keeper exits right after it writes the status. Wait for that, since it frees the GPUs.
     deadline = time.monotonic() + (_EXIT_WAIT if _status(folder) else 0)
     while _is_kept(folder) and time.monotonic() < deadline:
         time.sleep(0.005)
@@ -46,13 +46,13 @@ def probe_job(folder: str, nonce: str) -> Dict[str, object]:
 
 
 def signal_job(folder: str, nonce: str, kill: bool) -> None:
-    """Oldest first, so that the supervisor hears of it before its workload can exit."""
+    """Signal the job, oldest process first, so the supervisor knows before the workload exits."""
     for process in sorted(processes.find(_markers(folder, nonce)), key=processes.age_order):
         processes.send(process, signal.SIGKILL if kill else signal.SIGTERM)
 
 
 def list_jobs(root: str) -> List[Dict[str, object]]:
-    """The jobs that have a process. An orphaned one has lost its keeper and its supervisor."""
+    """List the jobs that have a process. An orphaned one has no keeper and no supervisor."""
     jobs: List[Dict[str, object]] = []
     for folder in _attempt_folders(root):
         with contextlib.suppress(OSError, ValueError):
@@ -80,7 +80,10 @@ def _names(folder: str) -> List[str]:
 
 
 def _kill_orphans(markers: List[str]) -> bool:
-    """Whether there were any. Only a parent can prove that none is left, so this looks twice."""
+    """Kill the marked processes, and return whether there were any.
+
+    A search can miss a process that is forking, so it takes two empty ones in a row to stop.
+    """
     deadline = time.monotonic() + _EXIT_WAIT
     found, empty_looks = False, 0
     while empty_looks < 2 and time.monotonic() < deadline:
@@ -108,7 +111,7 @@ def _start_keeper(
             start_new_session=True,
         )
     if not _was_spawned(folder):
-        raise OSError(errno.ECHILD, "The job could not start; see there", output_path)
+        raise OSError(errno.ECHILD, "The job could not start; this file may say why", output_path)
 
 
 def _was_spawned(folder: str) -> bool:

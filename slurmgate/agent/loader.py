@@ -28,7 +28,10 @@ class MemoryImporter:
 
 
 def launch(sources: Dict[str, str], program: bytes) -> None:
-    """Serve when started from a stream, which hands over the program's text; else supervise."""
+    """Run the server, the keeper or the supervisor.
+
+    `program` is the agent's own text, and is given only when it was started over a connection.
+    """
     sys.meta_path.insert(0, MemoryImporter(sources))
     if program:
         importlib.import_module(PACKAGE + ".server").serve(program)

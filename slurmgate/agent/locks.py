@@ -19,7 +19,7 @@ from . import files
 
 FREE, HELD = "free", "held"
 
-_KEPT_FOR = 120.0  # a connection can die unseen between the lock and the job
+_KEPT_FOR = 120.0  # then unused locks are freed, since a connection can die unnoticed
 _READ_ONLY = os.O_RDONLY | os.O_NOFOLLOW | os.O_NONBLOCK
 _READ_WRITE = os.O_RDWR | os.O_NOFOLLOW | os.O_NONBLOCK
 _MODE, _NFS_MODE = 0o444, 0o666
@@ -28,7 +28,7 @@ _reserved: Dict[str, List[int]] = {}
 
 
 def inspect_locks(folder: str, uuids: List[str]) -> Dict[str, str]:
-    """For each GPU: FREE, HELD, or what is wrong with its file."""
+    """Return FREE or HELD for each GPU, or what is wrong with its lock file."""
     states = {}
     with _shared_folder(folder) as parent:
         for uuid in uuids:
@@ -59,7 +59,7 @@ def lock_gpus(folder: str, uuids: List[str], count: int, ticket: str) -> List[st
     if len(taken) < count:
         unlock_gpus(ticket)
         if faults and len(uuids) - len(faults) < count:
-            raise faults[0]  # no wait would help
+            raise faults[0]  # too few GPUs can be locked at all, so waiting would not help
         return []
     expiry = threading.Timer(_KEPT_FOR, unlock_gpus, [ticket])
     expiry.daemon = True
@@ -74,7 +74,7 @@ def unlock_gpus(ticket: str) -> None:
 
 @contextlib.contextmanager
 def redeemed(ticket: str) -> Iterator[List[int]]:
-    """The ticket's descriptors, if it still has any. Only a child's copies outlive the block."""
+    """Yield the ticket's locks, if any, then close them. A child process keeps its copies."""
     descriptors = _reserved.pop(ticket, [])
     try:
         yield descriptors
@@ -117,7 +117,7 @@ def _lock(parent: int, uuid: str, kind: int) -> int:
 
 
 def _create(parent: int, name: str) -> None:
-    """Lock it once, to learn which mode lets every account do so on this disk."""
+    """Create a lock file, and lock it once to find the mode that this file system needs."""
     with contextlib.suppress(FileExistsError):
         made = _open_patiently(name, _READ_ONLY | os.O_CREAT | os.O_EXCL, dir_fd=parent)
         with contextlib.suppress(OSError):
@@ -125,13 +125,13 @@ def _create(parent: int, name: str) -> None:
 
 
 def _take(descriptor: int, kind: int) -> int:
-    """Lock the descriptor, or close it."""
+    """Lock the descriptor. If that fails, close it and raise."""
     try:
         status = os.fstat(descriptor)
         if not stat.S_ISREG(status.st_mode) or status.st_nlink != 1 or status.st_size:
             raise OSError(errno.EINVAL, "Not an empty file with one name")
         own = status.st_uid == os.getuid()
-        if own:  # whatever the umask; this also keeps tmp cleaners away
+        if own:  # undo the umask; the change also keeps tmp cleaners away
             os.fchmod(descriptor, _NFS_MODE if stat.S_IMODE(status.st_mode) == _NFS_MODE else _MODE)
         try:
             fcntl.flock(descriptor, kind | fcntl.LOCK_NB)
@@ -146,7 +146,7 @@ def _take(descriptor: int, kind: int) -> int:
 
 
 def _open_patiently(path: str, flags: int, **where: int) -> int:
-    """Another account may be between making it and opening it up."""
+    """Open a path, retrying briefly: another account may have made it and not yet set its mode."""
     for _ in range(10):
         with contextlib.suppress(PermissionError):
             return os.open(path, flags, _MODE, **where)

@@ -1,4 +1,4 @@
-"""The list of a tree's entries as it travels, and the tree ids that git would give it."""
+"""The manifest, which lists a tree's entries for the agent, and the git tree ids that it gives."""
 
 import hashlib
 import stat
@@ -46,7 +46,7 @@ def object_id(algorithm: str, kind: bytes, body: bytes) -> str:
 
 
 def tree_ids(algorithm: str, entries: List[ManifestEntry]) -> Dict[bytes, str]:
-    """The ids of the root, named b"", and of each submodule, worked out from the files alone."""
+    """Compute the tree ids of the root (key b"") and of each submodule from their entries."""
     rows: Dict[bytes, List[bytes]] = {b"": []}
 
     def finish(folder: bytes) -> str:

@@ -1,4 +1,4 @@
-"""Clears an attempt's folder of what nobody needs any longer."""
+"""Removes from an attempt's folder what is no longer needed."""
 
 import contextlib
 import os
@@ -12,7 +12,7 @@ from .artifacts import walk
 def prune(folder: str, shards: int, patterns: Optional[Sequence[str]]) -> None:
     """Clear an ended attempt of all but its records and the files that a later collection needs.
 
-    With no patterns at all, its trees stay whole.
+    If `patterns` is None, the trees are kept whole.
     """
     files.remove(folder + "/" + layout.SECRETS)
     _remove_unmasked_reports(folder, shards)
@@ -37,7 +37,7 @@ def prune_shard(folder: str, shard: int, shards: int, patterns: Sequence[str]) -
 
 
 def _remove_unmasked_reports(folder: str, shards: int) -> None:
-    """A shard that was killed could not mask them, and nobody else knows its secrets."""
+    """Remove the reports that a killed shard could not mask. Nobody else knows its secrets."""
     try:
         spec = jobspec.read(folder)
     except (OSError, ValueError):
@@ -52,23 +52,23 @@ def _remove_unmasked_reports(folder: str, shards: int) -> None:
 
 
 def _prune_tree(top: str, patterns: Sequence[str]) -> None:
-    """Only what is seen and cannot match goes, so a listing that fails costs no report."""
+    """Remove what cannot match a pattern. What cannot be listed stays, so no report is lost."""
     if not patterns or not _is_folder(top) or not files.status(top).st_mode & stat.S_IRUSR:
         drafts.discard(top)
         return
     folders = [("", list(map(globs.begin, patterns)))]
-    for folder, so_far in folders:  # which grows as they are found
+    for folder, so_far in folders:  # the list grows as folders are found
         with contextlib.suppress(OSError):
             folders += _prune_folder(top, folder, so_far)
     for folder, _ in reversed(folders):
-        with contextlib.suppress(OSError):  # unless it is empty
+        with contextlib.suppress(OSError):  # only empty folders go
             os.rmdir(files.native(top + "/" + folder))
 
 
 def _prune_folder(
     top: str, folder: str, so_far: List[globs.PartialMatch]
 ) -> List[Tuple[str, List[globs.PartialMatch]]]:
-    """Returns the folders in it that may hold a match."""
+    """Prune one folder, and return its subfolders that may hold a match."""
     native = files.native(top + "/" + folder)
     mode = stat.S_IMODE(os.lstat(native).st_mode)
     if not mode & stat.S_IWUSR:  # a workload may have made it read-only

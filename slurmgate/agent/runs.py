@@ -50,7 +50,7 @@ def read_run(root: str, key: str) -> Optional[Dict[str, Any]]:
         record = files.read(folder + "/" + layout.RECORD, MAX_RECORD)
     except (FileNotFoundError, NotADirectoryError):
         return None
-    # Attending to a run submits the scripts in its folder.
+    # A controller submits the scripts in this folder, so it must be our own.
     if os.stat(files.native(folder)).st_uid != os.getuid():
         raise OSError(errno.EPERM, "Another account owns it", folder)
     return {
@@ -64,7 +64,7 @@ def read_run(root: str, key: str) -> Optional[Dict[str, Any]]:
 def publish_attempt(prepared: str, folder: str, contents: Dict[str, str]) -> None:
     """Turn a draft with a verified tree into an attempt, unless another controller was first.
 
-    It can be repeated, wherever an earlier try was cut short.
+    It is safe to repeat, wherever an earlier try was interrupted.
     """
     draft = drafts.take_over(prepared)
     try:

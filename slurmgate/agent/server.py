@@ -21,14 +21,14 @@ from . import (
     watching,
 )
 
-# The controller pings every few seconds, so this much silence is a connection that died unseen.
+# The controller pings every few seconds, so this much silence means that the connection is dead.
 _SILENCE_LIMIT = 300
 
 Operation = Callable[..., Any]
 
 
 def ping() -> None:
-    """Proves that the stream is alive."""
+    """Do nothing. The reply proves that the stream is alive."""
 
 
 OPERATIONS: Dict[str, Operation] = {

@@ -18,11 +18,11 @@ _slots = threading.Semaphore(2)
 
 
 class _StaleCacheError(Exception):
-    """The cache lacks something, or held it damaged and has dropped it."""
+    """An object is missing from the cache, or was damaged and has been removed."""
 
 
 def find_missing(root: str, name: str, small_manifest: bytes = b"") -> Optional[bytes]:
-    """A byte for each entry, 1 where its content must be sent; None if the manifest must be."""
+    """Return a byte for each entry, 1 if its content is missing. None if the manifest is."""
     if small_manifest:
         cache.keep_upload(root, os.urandom(16).hex(), name + ".manifest", small_manifest)
     with _slots:
@@ -38,7 +38,7 @@ def find_missing(root: str, name: str, small_manifest: bytes = b"") -> Optional[
 def materialize(
     root: str, name: str, run_folder: str, cache_limit: Optional[int] = None, owner: str = ""
 ) -> Optional[Dict[str, Any]]:
-    """A new draft with the tree in it, and the ids of what was written; None to ask again."""
+    """Build the tree in a new draft, and return its path and tree ids. None means try again."""
     with _slots:
         prepared = drafts.begin(run_folder, owner)
         try:
@@ -55,7 +55,7 @@ def materialize(
 
 
 def _build(root: str, name: str, draft: str) -> Dict[bytes, str]:
-    """The ids come from the manifest, so they are given only once the disk agrees with it."""
+    """Write the tree, check it against the manifest, and only then return the manifest's ids."""
     data, top = _load_manifest(root, name), draft + "/" + layout.WORK
     algorithm, entries = manifest.decode(data)
     with contextlib.closing(_Objects(root, algorithm)) as objects:

@@ -17,12 +17,12 @@ _OF_THE_FILE_SYSTEM = (".nfs", ".snapshot")
 
 
 def keep_manifest(folder: str, data: bytes) -> None:
-    """An attempt has its own, since the source cache may be trimmed while the job is queued."""
+    """Store the manifest in the attempt, since the cache may be trimmed while the job is queued."""
     files.create(folder + "/" + layout.MANIFEST, hashlib.sha256(data).digest() + data)
 
 
 def kept_entries(folder: str) -> Optional[List[ManifestEntry]]:
-    """What `keep_manifest` stored, or None if that is missing or damaged."""
+    """Read what `keep_manifest` stored. Returns None if it is missing or damaged."""
     path = folder + "/" + layout.MANIFEST
     try:
         kept = files.read(path, files.status(path).st_size)
@@ -33,9 +33,9 @@ def kept_entries(folder: str) -> Optional[List[ManifestEntry]]:
 
 
 def difference(top: str, entries: List[ManifestEntry], written_here: bool) -> Optional[str]:
-    """The first thing that is wrong with the tree, if any.
+    """Describe the first difference between the tree and its manifest, if there is one.
 
-    A machine knows the sizes of what it has just written, which saves NFS a call for each file.
+    With `written_here`, this machine's cached sizes are right, which saves an NFS call per file.
     """
     folders: Dict[str, Dict[str, ManifestEntry]] = {"": {}}
     for entry in entries:
@@ -45,7 +45,7 @@ def difference(top: str, entries: List[ManifestEntry], written_here: bool) -> Op
         if manifest.is_folder(entry.mode):
             folders[path] = {}
     try:
-        for folder in sorted(folders):  # so that each is known to be a folder before it is listed
+        for folder in sorted(folders):  # parents first, so that no link is listed as a folder
             found = _difference_in(top, folder and folder + "/", folders[folder], written_here)
             if found:
                 return found

@@ -12,7 +12,7 @@ from .runs import MAX_RECORD
 
 _MAX_SMALL_FILE = 256 << 10
 _MAX_ENTRIES = 8000
-_PATIENCE = 40  # news is late by at most this part of the wait for it
+_PATIENCE = 40  # a pause grows by the time waited so far, divided by this
 _LONGEST_PAUSE = 2.0
 _STOP_EVERY = 1.0
 _WATCHED = re.compile(
@@ -27,7 +27,7 @@ _watchers: Set[object] = set()
 
 
 def watch(folder: str, seen: str, interval: float, timeout: float) -> Dict[str, Any]:
-    """The attempt's state, as soon as its version is other than `seen` or the time is up.
+    """Return the attempt's state once its version differs from `seen` or the time is up.
 
     The pauses start at `interval` and grow, since each look costs calls to the file server.
     """
@@ -83,7 +83,7 @@ def _values(folder: str, names: List[str]) -> Dict[str, str]:
             else:
                 value = files.read_mark(path) or ""
         except OSError as error:
-            # Only the wrong kind of file is an answer. A failed read must not look like absence.
+            # The wrong kind of file reads as empty. A disk error must not look like that.
             if not files.is_wrong_kind(error):
                 raise
             value = ""

@@ -1,4 +1,4 @@
-"""A connection to an agent that outlives resets and stalls. Each new one checks the uid again."""
+"""Calls to the agent, over a connection that reconnects and checks the uid again each time."""
 
 import math
 import random
@@ -39,17 +39,17 @@ BATCH_RANGES = 64  # with the longest paths, still well inside a message
 
 _FIRST_CONTACT = 12.0  # a wrong address should fail soon
 _OUTAGE = 600.0  # a cluster that has answered before is worth waiting for
-_REMEMBER_REFUSAL = 60.0  # many runs share a link, and a site may lock an account that keeps trying
+_REMEMBER_REFUSAL = 60.0  # seconds; a site may lock an account if many runs keep trying
 _SHORT_TRIES = 3
 _LOSSES_IN_A_ROW = 30
-_GOOD_LIFE = 0.5  # an agent that held a call for this long did not die of it
-_WAIT = "watch"  # the one operation that need never finish
+_SURVIVED_CALL = 0.5  # if the agent lived this long after a call, the call did not kill it
+_WAIT = "watch"  # the only operation that may be repeated forever
 _STARTS_A_PROCESS = ("run_command", "spawn_job")
 _NO_ROOM = ("EAGAIN", "ENOMEM")
 
 
 class RemoteError(InfrastructureError):
-    """An operation failed on the far side. `code` is the errno's name, if it had one."""
+    """An operation failed in the agent. `code` is the errno's name, if it had one."""
 
     def __init__(self, code: str, text: str, path: str) -> None:
         if code in ("ENOSPC", "EDQUOT"):
@@ -63,11 +63,11 @@ class RemoteError(InfrastructureError):
 
 
 class CutShortError(ConnectionLostError):
-    """The agent was in good order, and then lost: some sites end every process after a while."""
+    """The agent was working and then ended. Some sites kill every process after a while."""
 
 
 class ProcessLimit:
-    """Waits for room for another process, which a login node limits for the whole account."""
+    """Waits until a process can be started. A login node limits their number for each account."""
 
     def __init__(self) -> None:
         self._waited = 0.0
@@ -93,7 +93,7 @@ class _Failure:
 
 
 class Connection(Protocol):
-    """All that the rest of slurmgate needs of a link, and so all that a simulation must give."""
+    """What AgentClient needs of a connection. The simulator implements it too."""
 
     host_keys: tuple[HostKey, ...]
 
@@ -123,7 +123,7 @@ class AgentConnection:
     async def exchange(
         self, operation: str, arguments: Sequence[object], payload: bytes, timeout: float
     ) -> Reply:
-        """One try on a live channel. After ConnectionLostError it may or may not have been done."""
+        """Send one request. After ConnectionLostError it may or may not have been carried out."""
         channel = await self._connected()
         asked = trio.current_time()
         with trio.move_on_after(timeout):
@@ -132,7 +132,7 @@ class AgentConnection:
             except ConnectionLostError as error:
                 fell_silent = isinstance(error, SilenceError)
                 alive_until = channel.last_heard if fell_silent else trio.current_time()
-                if isinstance(error, GarbledError) or alive_until - asked < _GOOD_LIFE:
+                if isinstance(error, GarbledError) or alive_until - asked < _SURVIVED_CALL:
                     raise
                 self._failures = 0
                 raise CutShortError(str(error)) from None
@@ -144,7 +144,7 @@ class AgentConnection:
         )
 
     async def freshen(self) -> None:
-        """Before a cancel: give up at once on a channel that has stalled, and on any back-off."""
+        """Prepare for a cancel: drop a stalled channel now, and skip the wait to reconnect."""
         if isinstance(self._failure, ConnectionLostError):
             self._next_try = -math.inf
         self._failures = 0
@@ -165,7 +165,7 @@ class AgentConnection:
                 break
             if self._failure and not isinstance(self._failure, ConnectionLostError):
                 raise copy_of(self._failure)
-            # A single try that stalls can use up the time, and says nothing about the address.
+            # Always try twice: one stalled try can use up the time though the address is right.
             if self._next_try > give_up and self._failures != 1:
                 last = self._channel.failure if self._channel else self._failure
                 raise InfrastructureError(str(last))
@@ -185,13 +185,13 @@ class AgentConnection:
             self._channel = await self._open()
             self._failure = None
         except SlurmgateError as failure:
-            # It was there before, so this is more likely a launcher that could not fork.
-            passing = self._hello and isinstance(failure, NoPythonError)
-            self._failure = ConnectionLostError(str(failure)) if passing else failure
+            # If Python started before, the login more likely could not fork this time.
+            temporary = self._hello and isinstance(failure, NoPythonError)
+            self._failure = ConnectionLostError(str(failure)) if temporary else failure
             if not isinstance(self._failure, ConnectionLostError):
                 self._next_try = trio.current_time() + _REMEMBER_REFUSAL
                 return
-        # Also after a success, in case this channel breaks before it has carried anything.
+        # Set a pause even after a success, in case the new channel breaks at once.
         pause = backoff.pause(self._failures + 1, 0.1, 20) * random.uniform(0.5, 1.0)
         self._next_try = trio.current_time() + pause
 
@@ -242,7 +242,7 @@ class AgentClient:
         repeat: bool = True,
     ) -> T:
         message, _ = await self._call(operation, arguments, payload, timeout, repeat)
-        return _shaped(message.get("result"), kind, operation)
+        return _parse_reply(message.get("result"), kind, operation)
 
     async def _call(
         self,
@@ -252,34 +252,34 @@ class AgentClient:
         timeout: float,
         repeat: bool,
     ) -> Reply:
-        losses = oddities = 0
+        losses = faults = 0
         process_limit = ProcessLimit()
-        # Work that outlasts every agent will never be done, so its losses do count in the end.
+        # An operation that outlasts every agent can never finish, so give up on it eventually.
         patient_until = math.inf if operation == _WAIT else trio.current_time() + _OUTAGE
         while True:
             try:
                 reply = await self.connection.exchange(operation, arguments, payload, timeout)
             except ConnectionLostError as error:
                 if isinstance(error, CutShortError) and trio.current_time() < patient_until:
-                    losses = oddities = 0
+                    losses = faults = 0
                 else:
                     losses += 1
-                oddities += isinstance(error, GarbledError)
+                faults += isinstance(error, GarbledError)
                 if not repeat:
                     raise
-                if oddities >= _SHORT_TRIES or losses >= _LOSSES_IN_A_ROW:
+                if faults >= _SHORT_TRIES or losses >= _LOSSES_IN_A_ROW:
                     raise InfrastructureError(str(error)) from None
                 continue
             if "error" not in reply[0]:
                 return reply
-            failure = _shaped(reply[0]["error"], _Failure, operation)
+            failure = _parse_reply(reply[0]["error"], _Failure, operation)
             if failure.code in _NO_ROOM and operation in _STARTS_A_PROCESS:
                 await process_limit.wait(failure.text)  # nothing ran, so even sbatch may go again
                 continue
-            oddities += 1
-            if failure.code not in ("ESTALE", "EIO") or oddities >= _SHORT_TRIES or not repeat:
+            faults += 1
+            if failure.code not in ("ESTALE", "EIO") or faults >= _SHORT_TRIES or not repeat:
                 raise RemoteError(failure.code, failure.text, failure.path)
-            await trio.sleep(oddities)
+            await trio.sleep(faults)
 
 
 class Range(NamedTuple):
@@ -289,7 +289,10 @@ class Range(NamedTuple):
 
 
 async def read_ranges(agent: AgentClient, ranges: Sequence[Range]) -> list[bytes | None]:
-    """Each range's bytes, fewer if the file ends early, or None if it cannot be read."""
+    """Read pieces of many remote files in one round trip.
+
+    A piece is shorter than asked if its file ends early, and None if it cannot be read.
+    """
     data = await agent.fetch("read_ranges", ranges)
     pieces: list[bytes | None] = []
     at = 0
@@ -303,7 +306,7 @@ async def read_ranges(agent: AgentClient, ranges: Sequence[Range]) -> list[bytes
     return pieces
 
 
-def _shaped(data: object, kind: type[T], operation: str) -> T:
+def _parse_reply(data: object, kind: type[T], operation: str) -> T:
     try:
         return codec.structure(data, kind)
     except ValueError as error:

@@ -1,4 +1,4 @@
-"""Brings back the files that a workload left, within the limits, and lists what it leaves out."""
+"""Downloads the files that a workload left, within the limits, and lists what it leaves out."""
 
 from collections.abc import Iterator, Sequence
 from typing import Protocol
@@ -30,7 +30,7 @@ _NOT_FILES = {
 
 class Destination(Protocol):
     def write_artifact(self, name: str, offset: int, data: bytes) -> str | None:
-        """Returns why the name cannot be stored, if so."""
+        """Store part of a file. Returns the reason if the name cannot be stored."""
 
     def discard_artifact(self, name: str) -> None: ...
 
@@ -50,7 +50,7 @@ class _Page:
 
 @frozen
 class ShardFiles:
-    """Paths as in the tree."""
+    """One shard's files, by their paths in its tree."""
 
     found: tuple[str, ...]
     collected: dict[str, str]  # to their names under artifacts/
@@ -72,10 +72,10 @@ class ArtifactFetcher:
     async def collect(
         self, shard: int, record: ExitRecord | None, unmasked: Sequence[str] = ()
     ) -> ShardFiles:
-        """Files that match a pattern in `unmasked` may hold a secret, and are left out.
+        """Fetch a shard's files, except those that match `unmasked`, which may hold a secret.
 
-        The shards share the limits, so of several only the reports are fetched now. Their other
-        files wait for `collect_the_rest`.
+        Shards share the limits. So if there are several, only the reports are fetched now, and the
+        other files wait for `collect_the_rest`.
         """
         top, prefix = self._place(shard)
         found = await self._await_files(top, record)
@@ -83,7 +83,7 @@ class ArtifactFetcher:
             self._omit(prefix + pattern, "no file matched")
         if record and len(found) < record.files:
             self._omit(
-                prefix + "*", f"{record.files - len(found)} files that the job saw never showed"
+                prefix + "*", f"{record.files - len(found)} files that the job saw never appeared"
             )
         now = found if self._plan.shards == 1 else self._put_off_artifacts(shard, found)
         collected = await self._fetch(shard, now, unmasked)
@@ -94,12 +94,12 @@ class ArtifactFetcher:
             await self._fetch(shard, self._put_off.pop(shard), unmasked=())
 
     def _place(self, shard: int) -> tuple[str, str]:
-        """The root of the shard's tree, and what its files' names begin with under artifacts/."""
+        """Return the root of the shard's tree, and its files' prefix under artifacts/."""
         top = layout.work(self._folder.path, shard, self._plan.shards)
         return top, f"shard-{shard}/" if self._plan.shards > 1 else ""
 
     def _put_off_artifacts(self, shard: int, found: Sequence[Found]) -> list[Found]:
-        """Returns the reports."""
+        """Set the artifacts aside for `collect_the_rest`, and return the reports."""
         reports, prefix = [], self._place(shard)[1]
         for file in found:
             if any(globs.matches(pattern, file.path) for pattern in self._plan.reports.junit):
@@ -138,7 +138,7 @@ class ArtifactFetcher:
         return found
 
     async def _list(self, top: str) -> list[Found]:
-        """Reports come first, so that a flood of artifacts cannot crowd them out."""
+        """List the matching files, reports first so that artifacts cannot crowd them out."""
         found: dict[str, Found] = {}
         most = self._plan.limits.files + _MAX_OMISSIONS
         for patterns in filter(None, (self._plan.reports.junit, self._plan.reports.artifacts)):
@@ -146,7 +146,7 @@ class ArtifactFetcher:
             while more and skip <= most:
                 page: _Page = await self._folder.agent.ask(_Page, "find_files", top, patterns, skip)
                 if page.more and len(page.files) < _LEAST_PAGE:
-                    raise InfrastructureError("The agent's list of files does not end.")
+                    raise InfrastructureError("The agent's list of files is malformed.")
                 for path, kind, size in page.files[: most + 1 - skip]:
                     found[path[: _MAX_PATH + 1]] = Found(path[: _MAX_PATH + 1], kind[:20], size)
                 skip, more = skip + len(page.files), page.more
@@ -200,12 +200,12 @@ def _unmatched(patterns: Sequence[str], found: Sequence[Found]) -> list[str]:
 
 
 def _promised(plan: Plan) -> list[str]:
-    """An artifact's wildcard may rightly match nothing."""
+    """List the patterns that must match a file. An artifact's wildcard need not."""
     return [*plan.reports.junit, *filter(globs.is_literal, plan.reports.artifacts)]
 
 
 def _more_expected(plan: Plan, record: ExitRecord | None, found: Sequence[Found]) -> bool:
-    """A shared disk can show a node's files late."""
+    """Whether to wait for more files, since a shared disk can show a node's files late."""
     if record is None:
         return False
     unmet = record.code == 0 and bool(_unmatched(_promised(plan), found))

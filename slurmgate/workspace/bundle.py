@@ -11,7 +11,7 @@ NO_PYTHON = b"slurmgate-agent-no-python"
 
 _PYTHONS = "python3 /usr/bin/python3 /usr/libexec/platform-python python"
 _VERSION_CHECK = "import sys; sys.exit(sys.hexversion < 0x3060000)"
-# The markers are put together over there, so that an echo of this command is not taken for one.
+# The markers are joined remotely, so that an echo of this command is not mistaken for one.
 _RECEIVER = (
     "import sys, zlib; i = sys.stdin.buffer; print(*sys.argv[1:], sep=chr(45), flush=True); "
     "import hashlib, json, shutil, subprocess, typing; "  # while the program is on its way
@@ -35,7 +35,7 @@ def program() -> bytes:
 
 @functools.cache
 def packed() -> bytes:
-    """What `SCRIPT` reads: a size on a line, and the compressed program."""
+    """Return what `SCRIPT` reads: a line with the size, then the compressed program."""
     data = zlib.compress(program())
     return b"%d\n%s" % (len(data), data)
 

@@ -1,4 +1,4 @@
-"""One life of one agent: start it, carry many calls at once, and notice when it falls silent."""
+"""The stream to one agent process: start it, carry many calls at once, and notice a stall."""
 
 import contextlib
 import itertools
@@ -56,11 +56,11 @@ class GarbledError(ConnectionLostError):
 
 
 class SilenceError(ConnectionLostError):
-    """The connection is open, and nothing comes over it."""
+    """The connection is open, but nothing arrives."""
 
 
 class NoPythonError(InfrastructureError):
-    """The login found no Python that starts."""
+    """The login has no Python that can run the agent."""
 
 
 @frozen
@@ -88,7 +88,7 @@ class Channel:
         self._decoder = frames.Decoder()
         self._ids = itertools.count(1)
         self._calls: dict[int, _Call] = {}
-        self._unanswered: set[int] = set()  # also those whose caller has stopped waiting
+        self._unanswered: set[int] = set()  # includes calls whose caller has stopped waiting
         self._outbox, self._unsent = trio.open_memory_channel[int](math.inf)
         self._scope = trio.CancelScope(shield=True)  # a cancelled run still needs it to clean up
 
@@ -137,7 +137,7 @@ class Channel:
             call.done.set()
 
     async def call(self, operation: str, arguments: Sequence[object], payload: bytes) -> Reply:
-        """A caller may be cancelled at any time: only `_write` touches the stream."""
+        """Send a request and await its reply. Safe to cancel, since only `_write` sends."""
         number = next(self._ids)
         message = {"id": number, "op": operation, "args": arguments}
         try:
@@ -174,7 +174,7 @@ class Channel:
             while True:
                 for message, payload in self._decoder.feed(await self._receive()):
                     number = message.get("id")
-                    # Else endless chatter would pass for a live agent.
+                    # Otherwise a stream of unrelated frames would look like a live agent.
                     if type(number) is not int or number not in self._unanswered:
                         raise frames.FrameError("it answers no request")
                     self._unanswered.remove(number)

@@ -1,4 +1,4 @@
-"""Runs a program on the far side from an argument list."""
+"""Runs a program through the agent, from an argument list."""
 
 import re
 from collections.abc import Mapping, Sequence
@@ -8,7 +8,7 @@ from attrs import frozen
 
 from slurmgate.workspace.agent_client import AgentClient, ProcessLimit
 
-# The last words of bash, zsh, dash, busybox, tcsh, Python and Slurm at the limit on processes.
+# What bash, zsh, dash, busybox, tcsh, Python and Slurm print at the limit on processes.
 _CANNOT_FORK = re.compile(
     r"fork( failed)?: (resource temporarily unavailable|cannot allocate memory)|can(not|'t) fork"
     r"|^no more processes|BlockingIOError: \[Errno 11\]|pthread_create.*temporarily unavailable",
@@ -26,7 +26,7 @@ class Completed:
 
     @property
     def words(self) -> str:
-        """What it said, for quoting in a message."""
+        """The last lines of its output, for quoting in a message."""
         lines = [line.strip() for line in (self.stderr or self.stdout).splitlines() if line.strip()]
         return "; ".join(lines[-4:]) or f"exit status {self.status}"
 
@@ -41,7 +41,7 @@ async def run_command(
     repeat: bool = True,
     unwanted: str | None = None,
 ) -> Completed:
-    """Waits out a limit on processes. Raises RemoteError with ENOENT if there is no such program.
+    """Run a program, waiting out a limit on processes. A missing one is RemoteError ENOENT.
 
     A site's wrapper that could not fork may have done its work first. So without `repeat` its
     answer is returned, after a pause that keeps the caller from using up its own tries.

@@ -76,7 +76,7 @@ class Workspace:
         return self._folder(key, stored) if stored else None
 
     async def find_for(self, backend: str, key: str) -> "RunFolder | None":
-        """Refuses another back end's run, since Slurm and the host back end can share a root."""
+        """Find a run, and refuse it if another back end made it. Back ends can share a root."""
         run = await self.find(key)
         if run and (plan := run.record.plan) and plan.backend != backend:
             raise OtherBackendError(
@@ -85,7 +85,7 @@ class Workspace:
         return run
 
     async def create(self, key: str, record: RunRecord, stop: Stop | None = None) -> "RunFolder":
-        """The folder that has this key afterwards, which may be an earlier one."""
+        """Create the run's folder, or return the existing one with this key."""
         payload = codec.dumps(record).encode()
         if len(payload) > runs.MAX_RECORD // 2:
             raise InputError(
@@ -150,7 +150,7 @@ class RunFolder:
     key: str
     path: str
     record: RunRecord
-    attempts: tuple[int, ...]  # those that existed when it was read; likewise the next two
+    attempts: tuple[int, ...]  # this and the next two are as of when the folder was read
     stopped: Stop | None
     collected: bool
 
@@ -188,7 +188,7 @@ class AttemptFolder:
         await self.agent.do("publish_attempt", prepared, self.path, contents)
 
     async def watch(self, seen: str = "", interval: float = 0, timeout: float = 0) -> Snapshot:
-        """The folder's state, once its version is other than `seen` or the timeout has passed."""
+        """Return the folder's state once its version differs from `seen` or the time is up."""
         arguments = (self.path, seen, interval, timeout)
         return _snapshot(
             await self.agent.ask(_Watched, "watch", *arguments, timeout=timeout + CALL_TIMEOUT)
@@ -216,7 +216,7 @@ class AttemptFolder:
         await self.note(layout.VERDICT_NOTE, str(Stop(outcome, reason)))
 
     async def remember(self, jobs: Sequence[Job]) -> None:
-        """Keep the scheduler's last word, since it forgets ended jobs within minutes."""
+        """Store the scheduler's report of ended jobs, since it forgets them within minutes."""
         await self.agent.do(
             "store", f"{self.path}/{layout.ENDED_JOBS}", payload=codec.canonical(list(jobs))
         )
@@ -229,7 +229,7 @@ class AttemptFolder:
 
 
 def _snapshot(watched: _Watched) -> Snapshot:
-    """The workload can write to this folder, so a value that makes no sense is never an error."""
+    """Interpret an attempt's files. The workload can write them, so bad values never raise."""
     values = {name: _encodable(value) for name, value in watched.values.items()}
     now = min(max(watched.now, 0), _LATEST_TIME)
     notes = {
@@ -265,7 +265,7 @@ def _snapshot(watched: _Watched) -> Snapshot:
 
 
 def _encodable(text: str) -> str:
-    """A mark is a link's target, which may hold any bytes."""
+    """Replace what is not UTF-8. A mark is a link's target, which may hold any bytes."""
     return text.encode(errors="replace").decode()
 
 

@@ -27,7 +27,7 @@ class Launch:
     """What a back end adds to a job."""
 
     files: Mapping[str, str] = field(factory=dict)
-    work_variables: Sequence[str] = ()  # are set to the root of the tree
+    work_variables: Sequence[str] = ()  # names of variables to set to the root of the tree
     enforces_time_limit: bool = False  # else the supervisor does
     sidecar: str | None = None  # the folder shared with another container that runs the workload
 
@@ -88,7 +88,7 @@ def _image_spec(plan: Plan, folder: str) -> ImageSpec | None:
 
 
 def _commands(plan: Plan, folder: str) -> tuple[list[str], list[str]]:
-    """A prefix that runs the setup lines and then its arguments, and the workload itself."""
+    """Return a prefix that runs the setup lines and then its arguments, and the workload's argv."""
     workload = plan.workload
     setup = f"{_FIND_MODULE}{workload.setup}\n" if workload.setup else ""
     if workload.shell is not None and not workload.image:
@@ -103,7 +103,7 @@ def _commands(plan: Plan, folder: str) -> tuple[list[str], list[str]]:
 
 
 def _interpreter(script: str, path: str) -> list[str]:
-    """What the kernel would make of the first line that is not blank."""
+    """Build a script's command from its first non-blank line, reading `#!` as the kernel does."""
     first = script.lstrip().partition("\n")[0]
     interpreter = first[2:].strip().split(None, 1) if first.startswith("#!") else []
     return [*(interpreter or ["bash"]), path]

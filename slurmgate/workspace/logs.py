@@ -23,7 +23,7 @@ _Decoder = codecs.getincrementaldecoder("utf-8")
 
 
 class LogReader:
-    """The head of each log is followed live. Its tail, if it has one, is read at the end."""
+    """Follows the first segment of each log live, and reads a longer log's tail at the end."""
 
     def __init__(
         self,
@@ -41,7 +41,7 @@ class LogReader:
         )
 
     async def catch_up(self, sizes: Mapping[int, int]) -> None:
-        """Read each head up to the size that was seen."""
+        """Read each log's first segment up to the size that was seen."""
         ends = {k: min(n, self._segment) for k, n in sorted(sizes.items()) if k < self._shards}
         while behind := [shard for shard, end in ends.items() if self._offsets[shard] < end]:
             batch = behind[:BATCH_RANGES]
@@ -51,7 +51,7 @@ class LogReader:
                 if data:
                     self._take(shard, data)
                 if len(data or b"") < wanted.size:
-                    del ends[shard]  # it is shorter than it was; nothing more is to be had now
+                    del ends[shard]  # shorter than reported, so stop reading it for now
                 if self._offsets[shard] == self._segment:
                     shown = size_text(self._segment)
                     self._notify(
@@ -68,7 +68,7 @@ class LogReader:
             await self._read_tail(shard)
 
     async def append(self, paths: Sequence[str]) -> None:
-        """Add the files with the scheduler's own words, where there are any."""
+        """Append the scheduler's own output files to the log, if they exist."""
         ranges = [Range(path, 0, _SCHEDULER_LOG) for path in paths[:8]]
         for data in filter(None, await read_ranges(self._folder.agent, ranges) if ranges else ()):
             self._write(None, data)

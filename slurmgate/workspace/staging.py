@@ -1,4 +1,4 @@
-"""Puts an admitted commit's tree on the far side, sending only what the cache there lacks."""
+"""Puts an admitted commit's tree on the cluster, sending only what the cache there lacks."""
 
 import contextlib
 import functools
@@ -21,7 +21,7 @@ from slurmgate.workspace import jobfiles
 from slurmgate.workspace.folders import AttemptFolder, RunFolder, Workspace
 
 _SEGMENT = 64 << 20  # the unit in which the cache is trimmed
-_SMALL_MANIFEST = 512 << 10  # goes with the question about it, which saves a round trip
+_SMALL_MANIFEST = 512 << 10  # sent along with find_missing, which saves a round trip
 _ROUNDS = 6
 _MATERIALIZE_TIMEOUT = 3600
 
@@ -35,7 +35,7 @@ class Tree:
     name: str
 
     def committed(self, patterns: Sequence[str]) -> dict[str, str]:
-        """The id of each committed file that a pattern matches."""
+        """Return the id of each committed file that a pattern matches."""
         entries = self.listing.entries if patterns else ()
         files = ((e.path.decode(errors="surrogateescape"), e) for e in entries)
         return {
@@ -112,9 +112,9 @@ class _Built:
 
 
 async def stage(run: RunFolder, tree: Tree, notify: Notify) -> str:
-    """A new folder in the run's, with a tree whose ids were rebuilt there and found right."""
+    """Build the tree in a new draft, verify its tree ids, and return the draft's path."""
     workspace = run.workspace
-    owner = secrets.token_hex(8)  # by which a repeated request clears what a dead agent left
+    owner = secrets.token_hex(8)  # lets a retry remove the draft that a dead agent left
     arguments = (workspace.root, tree.name, run.path, workspace.cache_size, owner)
     fill = functools.partial(_fill_cache, workspace, tree, notify)
     for number in range(_ROUNDS):

@@ -45,7 +45,7 @@ def _closed_early(stderr: str) -> SlurmgateError:
 class Transport:
     name: str
     open: Callable[[], Awaitable[Stream]]
-    explain: Callable[[str], SlurmgateError] = _closed_early  # given its stderr
+    explain: Callable[[str], SlurmgateError] = _closed_early  # turns stderr into an error
     start_timeout: float = field(factory=lambda: START_TIMEOUT)
     python_advice: str = (
         "Put python3 on the account's PATH for non-interactive logins; no package is needed."
@@ -68,8 +68,8 @@ class ProcessStream:
         data = await self._stdout.receive_some(max_bytes)
         if not data:
             with trio.move_on_after(1):
-                await self._process.wait()  # its last words say why
-        self.stderr_tail()  # or a full pipe would block it
+                await self._process.wait()  # so that its error message has arrived
+        self.stderr_tail()  # drain it, since a full pipe would block the process
         return data
 
     def stderr_tail(self) -> str:
@@ -86,7 +86,7 @@ class ProcessStream:
 
 
 async def open_process(argv: Sequence[str], environment: Mapping[str, str] = os.environ) -> Stream:
-    """The program is given by its absolute path."""
+    """Start a program, given by its absolute path, and return a stream to it."""
     # Ctrl-C reaches the whole foreground group, and this stream must live to carry the cancel.
     # A new session would do that too, but ssh could then no longer ask for a second factor.
     pipe = subprocess.PIPE
@@ -101,7 +101,7 @@ async def open_process(argv: Sequence[str], environment: Mapping[str, str] = os.
 
 
 def to_machine(machine: Machine) -> Transport:
-    """The config file is read here, so that its faults show before any network use."""
+    """Choose the transport to a machine. A bad SSH config fails here, before any connection."""
     if machine.ssh_config is not None:
         from slurmgate.ssh.routes import load_route
 

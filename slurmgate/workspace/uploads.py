@@ -13,18 +13,18 @@ _CHUNK = 512 << 10
 
 
 class Uploads:
-    """What the runs on one connection share."""
+    """The uploads of all runs on one connection, which share a limit on chunks in flight."""
 
     def __init__(self) -> None:
-        # Enough to fill a long link, and little enough that a cancel is not stuck behind it.
+        # Enough to keep a distant link busy, and few enough that a cancel does not wait long.
         self._window = trio.Semaphore(6)
         self._locks: defaultdict[str, trio.Lock] = defaultdict(trio.Lock)
         self._offers = Counter[str]()
 
     async def offer(self, manifest: str, fill: Callable[[], Awaitable[None]], again: bool) -> None:
-        """Runs with the same tree take turns to `fill` the cache, so that it is sent once.
+        """Call `fill` for one run at a time, so that a tree which they share is sent once.
 
-        Those that waited through another's turn skip theirs, unless they found the cache lacking.
+        A run that waited for another's `fill` skips its own, unless `again` is set.
         """
         seen = self._offers[manifest]
         async with self._locks[manifest]:
@@ -40,7 +40,7 @@ class Uploads:
         pieces: Iterable[bytes],
         sent: Callable[[int], object],
     ) -> None:
-        """`pieces` is read in a thread, since it may block."""
+        """Upload a file into the cache. `pieces` is read in a thread, since it may block."""
         upload, chunks, offset = secrets.token_hex(16), _rechunk(pieces), 0
 
         async def write(at: int, chunk: bytes) -> None:

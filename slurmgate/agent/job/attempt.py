@@ -26,7 +26,7 @@ class JobAttempt:
         self.work = layout.work(folder, shard, self.spec.shards)
 
     def admit(self, nonce: str, job: str, restarts: int) -> Optional[str]:
-        """Take the claim and then the shard. Returns why the workload must not start, if so."""
+        """Claim the attempt and then the shard. Returns the reason if the job must not start."""
         if nonce != self.spec.nonce:
             return "the run folder belongs to a later run with the same key"
         cause = self.stop_cause() or ("lease" if self.lease_lapsed() else None)
@@ -34,7 +34,7 @@ class JobAttempt:
             self.folder + "/" + layout.CLAIM, layout.CLOSED + cause if cause else job
         )
         if cause:
-            if claim == job:  # other shards have run, so the attempt needs its own reason to end
+            if claim == job:  # other shards have started, so tell them to stop too
                 self.stop(cause)
             if claim == job or claim.startswith(layout.CLOSED):
                 self.discard_secrets()
@@ -58,7 +58,7 @@ class JobAttempt:
         )
 
     def lease_lapsed(self) -> bool:
-        """Two times from the same disk are compared, never two machines' clocks."""
+        """Whether the lease has run out. It compares two times from the file server's clock."""
         lease = self.spec.lease
         clock = self.run_folder + "/" + layout.CLOCK
         files.touch(clock)

@@ -13,9 +13,9 @@ WORK, CACHE, SCRIPT = "/workspace", "/slurmgate/cache", "/slurmgate/script"
 # Apptainer lets an image's own values win over all but APPTAINERENV_*. The copies are made by name,
 # since no secret may be an argument.
 _PREFER = 'for name in $1; do export "APPTAINERENV_$name=${!name}"; done; shift; exec "$@"'
-# The node's TMPDIR is not there inside, but Apptainer itself may still unpack in it.
+# The node's TMPDIR does not exist in the container, but Apptainer may still unpack into it.
 _OWN_TMP = 'export APPTAINER_TMPDIR="${APPTAINER_TMPDIR:-${TMPDIR:-/tmp}}" TMPDIR=/tmp; '
-# Leaving out the site's binds leaves out these too: the second since Apptainer 1.5.
+# Turning off the site's binds also drops these (resolv.conf since Apptainer 1.5), so bind them.
 _NAME_SERVICE = ("/etc/hosts", "/etc/resolv.conf")
 _DRIVERS = (("--nv", "/dev/nvidiactl"), ("--rocm", "/dev/kfd"))
 
@@ -35,9 +35,9 @@ def enter(
     variables: Dict[str, str],
     on_node: Callable[[str], bool],
 ) -> Tuple[List[str], Dict[str, str]]:
-    """The command to run with `variables` set, and the variables as the workload will see them.
+    """Return the command that enters the container, and the variables as seen inside it.
 
-    `on_node` says whether the node has a file.
+    Run the command with `variables` set. `on_node` says whether the node has a file.
     """
     mounts = [places.work + ":" + WORK, places.cache + ":" + CACHE, places.scratch + ":/tmp"]
     if script in argv:

@@ -1,4 +1,4 @@
-"""Spots a failed test on the node, for fail-fast. The verdict reads the reports for itself."""
+"""Looks for a failed test on the node, for fail-fast. The verdict reads the reports separately."""
 
 import contextlib
 import filecmp
@@ -12,7 +12,7 @@ _MAX_REPORT = 16 << 20  # a larger one is left to the verdict
 
 
 def reported(attempt: JobAttempt) -> bool:
-    """Whether a report that this shard wrote has a failed test. When in doubt, it has none."""
+    """Whether a report that this shard wrote has a failed test. False when in doubt."""
     for path, kind, size in artifacts.walk(attempt.work, attempt.spec.junit):
         report, staged = attempt.work + "/" + path, attempt.staged + "/" + path
         if kind == "file" and size <= _MAX_REPORT:

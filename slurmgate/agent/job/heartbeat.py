@@ -1,4 +1,4 @@
-"""Lets a shard that waits for another tell whether that one's node is still there."""
+"""A heartbeat file, by which a waiting shard can tell whether another shard is still alive."""
 
 import contextlib
 import threading
@@ -14,14 +14,14 @@ _LOOK = 5.0
 
 
 def prepare(path: str) -> None:
-    """To be called by all, before it is decided who beats: the file is then never missing."""
+    """Create the file. Every shard does so before one is chosen, so it is never missing."""
     with contextlib.suppress(FileExistsError):
         files.create(path, b"")
 
 
 @contextlib.contextmanager
 def beating(path: str) -> Iterator[None]:
-    """In a thread, so that it goes on through a long read or removal."""
+    """Touch the file regularly, from a thread so that a long read or removal cannot delay it."""
     done = threading.Event()
 
     def beat() -> None:
@@ -46,9 +46,9 @@ class Pulse:
         self._silent_looks = 0
 
     def has_stopped(self) -> bool:
-        """Two times from the same disk are compared, never two machines' clocks.
+        """Whether the beats have stopped, by the file server's clock alone.
 
-        It takes two looks, because a file server that was away has held up the beats as well.
+        It takes two silent checks in a row, because a file server's outage also delays the beats.
         """
         if time.monotonic() >= self._next_look:
             files.touch(self._clock)

@@ -25,7 +25,7 @@ class ImagePreparer:
         self._reference: str = self._spec.name or ""
 
     def prepare(self, variables: Dict[str, str]) -> int:
-        """Returns the status of the build, which is 0 if none was needed."""
+        """Build or check the image. Returns the build's exit status, or 0 if none was needed."""
         if self._spec.reuse:
             self._use_stored(self._spec.reuse)
         elif self._spec.build:
@@ -49,7 +49,7 @@ class ImagePreparer:
         return command
 
     def _build_once(self, argv: List[str], variables: Dict[str, str]) -> int:
-        """The first shard to get here builds, and the others wait for its word."""
+        """Build the image in the first shard that gets here. The others wait for its result."""
         folder, me = self._attempt.folder, str(self._attempt.shard)
         heartbeat.prepare(folder + "/" + layout.BUILDING)
         builder = files.mark(folder + "/" + layout.BUILDER, me)
@@ -63,7 +63,7 @@ class ImagePreparer:
         return 0
 
     def _await_build(self, builder: str) -> str:
-        """The digest of the image that another shard builds."""
+        """Wait for another shard to build the image, and return its digest."""
         folder = self._attempt.folder
         self._log.note("waiting for shard {} to build the image".format(builder))
         listener = heartbeat.Pulse(
@@ -73,7 +73,7 @@ class ImagePreparer:
         while built is None:
             self._runner.sleep(0.5)
             if listener.has_stopped():
-                files.mark(folder + "/" + layout.IMAGE, _LOST)  # which spares later shards the wait
+                files.mark(folder + "/" + layout.IMAGE, _LOST)  # so that later shards need not wait
             built = files.read_mark(folder + "/" + layout.IMAGE)
         if built == _LOST:
             detail = "shard {} was building the image, and gave no sign of life for {:g}s"
@@ -117,7 +117,7 @@ class ImagePreparer:
         if not files.exists(self._reference):
             raise InterruptedJobError("refused", "no image {} is stored".format(digest))
         with contextlib.suppress(OSError):
-            files.touch(self._reference)  # in use, as far as gc is concerned
+            files.touch(self._reference)  # so that gc sees it as in use
         actual = self._hash(self._reference)
         if actual != digest:
             detail = "the stored image {} has changed: its digest is {}".format(digest, actual)

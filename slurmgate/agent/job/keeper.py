@@ -1,4 +1,4 @@
-"""Stands in for a scheduler: the supervisor's parent, and a second witness of how it ended.
+"""Stands in for a scheduler: starts the supervisor, and records its exit status independently.
 
 agent.py --keep ATTEMPT_FOLDER NONCE JOB
 """
@@ -19,9 +19,9 @@ _GIVE_UP_AFTER = 10.0
 def main(arguments: List[str]) -> int:
     folder, nonce, job = map(files.wire, arguments)
     for number in (signal.SIGTERM, signal.SIGINT, signal.SIGHUP):
-        signal.signal(number, lambda *_: None)  # they are the supervisor's to act on
+        signal.signal(number, lambda *_: None)  # the supervisor handles these
     if not _become_the_keeper(folder) or _fork():
-        return 0  # the agent waits for this process, and the job is nobody's child
+        return 0  # the agent waits only for this process; the fork goes on detached
     with contextlib.suppress(OSError):
         files.mark(layout.note(folder, layout.SPAWNED_NOTE), job)
     processes.adopt_orphans()
@@ -42,7 +42,10 @@ def _fork() -> int:
 
 
 def _become_the_keeper(folder: str) -> bool:
-    """`alive` appears once, and locked already, so a job that is starting never looks dead."""
+    """Create and lock `alive`. False if another keeper did so first.
+
+    It is locked before it gets its name, so a job that is starting never looks dead.
+    """
     prepared = files.native(folder + "/" + files.unique(layout.NEW))
     fcntl.flock(os.open(prepared, os.O_RDWR | os.O_CREAT | os.O_EXCL, 0o600), fcntl.LOCK_EX)
     try:
@@ -55,7 +58,7 @@ def _become_the_keeper(folder: str) -> bool:
 
 
 def _kill_leftovers(marker: str) -> None:
-    """There are any only if the supervisor crashed."""
+    """Kill the processes that are left if the supervisor crashed."""
     deadline = time.monotonic() + _GIVE_UP_AFTER
     while time.monotonic() < deadline:
         processes.kill_children()

@@ -20,7 +20,7 @@ class Log:
         self._masker = Masker(values)
 
     def write(self, data: bytes, last: bool = False) -> None:
-        """A failure is kept for the supervisor, which must still end the workload in order."""
+        """Mask and append data. An error goes to `failure`, so the shard can end cleanly."""
         data = self._masker.feed(data, last)
         try:
             while data:

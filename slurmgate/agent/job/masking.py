@@ -8,7 +8,7 @@ _SHORTEST_LINE = 4  # masking a lone brace from a JSON secret would only ruin th
 
 
 def spellings(values: Iterable[str]) -> List[bytes]:
-    """Each value whole and line by line, since programs indent, prefix and re-end lines."""
+    """List the texts to mask: each value, and each line of it, as programs reformat lines."""
     found = set()
     for value in values:
         found.add(value.strip())
@@ -20,8 +20,8 @@ def spellings(values: Iterable[str]) -> List[bytes]:
 class Masker:
     def __init__(self, values: Iterable[str]) -> None:
         self._secrets = spellings(values)
-        self._held = b""  # the end of what was fed, which may yet turn out to begin a secret
-        self._covered = 0  # how much of that lies under a mask that is out already
+        self._held = b""  # output held back because it may be the start of a secret
+        self._covered = 0  # how many of those bytes an earlier mask already covers
 
     def feed(self, data: bytes, last: bool = False) -> bytes:
         if not self._secrets:
@@ -50,7 +50,7 @@ class Masker:
 
 
 def _unfinished(text: bytes, secret: bytes) -> int:
-    """Where the text's end starts to look like the beginning of the secret."""
+    """Find where a partial secret starts at the end of the text, or return the text's length."""
     start = text.find(secret[:1], max(len(text) - len(secret) + 1, 0))
     while start >= 0 and not secret.startswith(text[start:]):
         start = text.find(secret[:1], start + 1)

@@ -1,4 +1,4 @@
-"""Starts processes, and finds and signals all of a workload's, and no others."""
+"""Starts processes, and finds and signals exactly those that belong to a workload."""
 
 import contextlib
 import errno
@@ -14,16 +14,16 @@ _PR_SET_CHILD_SUBREAPER = 36
 _MAX_LISTINGS = 100
 _START_PAUSES = (0.1, 0.2, 0.5, 1.0) + (2.0,) * 30
 
-Process = Tuple[int, int]  # its id, and its start time, which tells it from a later user of the id
+Process = Tuple[int, int]  # its id and start time, since ids are reused
 
 
 def marker(nonce: str, attempt: object, part: object) -> str:
-    """`part` is a shard's number, or "keeper"."""
+    """Build the value of MARKER for a job's processes. `part` is a shard's number or "keeper"."""
     return "{}.{}.{}".format(nonce, attempt, part)
 
 
 def adopt_orphans() -> None:
-    """Keep even a daemon that clears its environment among this process's descendants."""
+    """Become the parent of orphans, to find even a daemon that clears its environment."""
     with contextlib.suppress(ImportError, OSError, AttributeError):
         import ctypes
 
@@ -31,7 +31,7 @@ def adopt_orphans() -> None:
 
 
 def is_shortage(error: OSError) -> bool:
-    """Whether the machine lacks processes, memory or descriptors, which may well pass."""
+    """Whether the machine is out of processes, memory or descriptors, which may be temporary."""
     return error.errno in (errno.EAGAIN, errno.ENOMEM, errno.EMFILE, errno.ENFILE)
 
 
@@ -48,7 +48,7 @@ def start_patiently(start: Callable[[], T], sleep: Callable[[float], None]) -> T
 
 
 def has_children() -> bool:
-    """After `adopt_orphans`, having none proves that no descendant is left. No search can."""
+    """Whether a child exists. After `adopt_orphans`, False proves that no descendant is left."""
     try:
         os.waitid(os.P_ALL, 0, os.WEXITED | os.WNOHANG | os.WNOWAIT)
     except (ChildProcessError, AttributeError):
@@ -57,9 +57,9 @@ def has_children() -> bool:
 
 
 def kill_children() -> None:
-    """Kill each child with its process group, which no fork can outrun.
+    """Kill each child's whole process group at once, so that forking cannot escape it.
 
-    A child's id and its group's cannot pass to a stranger until the child is reaped.
+    This is safe because a child's id and its group's are not reused until the child is reaped.
     """
     for pid in sorted(_all_ids(), reverse=True):
         fields = _fields(pid)
@@ -75,7 +75,7 @@ def identify(pid: int) -> Optional[Process]:
 
 
 def find(markers: List[str], ancestor: Optional[int] = None) -> Set[Process]:
-    """Live processes that carry a marker or descend from `ancestor`, and their descendants.
+    """Find live processes that carry a marker or descend from `ancestor`, and their descendants.
 
     A process may fork and exit between the listing and its turn. So the listing is repeated until
     it shows nothing new.
@@ -129,7 +129,7 @@ def _all_ids() -> Set[int]:
 
 
 def _status(pid: int) -> Optional[Tuple[int, int]]:
-    """A live process's parent and start time."""
+    """Return a live process's parent and start time."""
     fields = _fields(pid)
     if len(fields) < 20 or (fields[0] in (b"Z", b"X") and fields[17] == b"1"):
         return None  # a zombie counts as live only while it has other threads
@@ -137,7 +137,7 @@ def _status(pid: int) -> Optional[Tuple[int, int]]:
 
 
 def _fields(pid: int) -> List[bytes]:
-    """Those of /proc/PID/stat from the state on, or none if the process is gone."""
+    """Read the fields of /proc/PID/stat from the state on. Empty if the process is gone."""
     return _read(pid, "stat").rpartition(b")")[2].split()
 
 

@@ -9,7 +9,7 @@ from typing import Iterable, Iterator, List, Sequence
 from .. import artifacts, files
 from .masking import Masker
 
-# How such a document begins: with a byte order mark, or with "<".
+# A UTF-16 report begins with a byte order mark, or with "<".
 _UTF_16 = {
     b"\xff\xfe": "utf-16-le",
     b"<\0": "utf-16-le",
@@ -19,7 +19,7 @@ _UTF_16 = {
 
 
 def mask(work: str, patterns: Sequence[str], values: Iterable[str]) -> bool:
-    """Whether none holds a secret now. One that cannot be rewritten is removed."""
+    """Mask the reports, removing any that cannot be rewritten. True if no secret is left."""
     secrets = [spelling for value in values for spelling in _as_xml(value)]
     if not secrets:
         return True
@@ -40,7 +40,7 @@ def _clean(path: str, secrets: List[str]) -> bool:
 
 @contextlib.contextmanager
 def _writable(folder: str) -> Iterator[None]:
-    """A workload may have made the folder read-only."""
+    """Make a folder writable for a while, since the workload may have made it read-only."""
     folder = files.native(folder)
     mode = stat.S_IMODE(os.stat(folder).st_mode)
     if mode & stat.S_IWUSR:
@@ -54,7 +54,7 @@ def _writable(folder: str) -> Iterator[None]:
 
 
 def _as_xml(value: str) -> List[str]:
-    """The value as each of the usual XML writers escapes it."""
+    """List the forms in which the usual XML writers escape the value."""
     text = value.replace("&", "&amp;").replace("<", "&lt;").replace(">", "&gt;")
     forms = {value} | {
         text.replace('"', quote).replace("'", apostrophe).replace("\t", tab)

@@ -22,7 +22,7 @@ _GIVE_UP_AFTER = 10.0  # a process stuck in the kernel is the scheduler's to dea
 
 
 class InterruptedJobError(Exception):
-    """The shard ends here, for a cause that the controller knows by name."""
+    """Ends the shard early. `cause` is one of the names that the controller knows."""
 
     def __init__(self, cause: str, detail: str = "") -> None:
         super().__init__(cause)
@@ -46,7 +46,7 @@ class Runner:
         processes.adopt_orphans()
 
     def run(self, argv: List[str], variables: Dict[str, str], quiet: bool = False) -> int:
-        """The command's status as a shell gives it."""
+        """Run a command into the log, and return its exit status as a shell would."""
         self.check()
         environment = dict(os.environ, **{processes.MARKER: self._marker})
         environment.update({name: files.native(value) for name, value in variables.items()})
@@ -70,7 +70,7 @@ class Runner:
     def _start(
         self, argv: List[str], environment: Dict[str, str], quiet: bool
     ) -> "Union[subprocess.Popen[bytes], int]":
-        """The process, or a status if the command is at fault. The node's shortage is raised."""
+        """Start the process, or return 126 or 127 for a bad command. A shortage is raised."""
         output = subprocess.DEVNULL if quiet else self._output_end
         try:
             return subprocess.Popen(
@@ -118,7 +118,7 @@ class Runner:
         try:
             cause = self._stop_cause(now) or self._lease_cause(now)
         except OSError:
-            # A file server may hiccup, but a lease that cannot be read is not being renewed.
+            # Put up with a short outage, but stop once it has lasted as long as a lease.
             if now - self._last_answer > (self._attempt.spec.lease or 600):
                 raise
             return
@@ -140,7 +140,7 @@ class Runner:
         return "lease" if lapsed else None
 
     def end_processes(self) -> None:
-        """TERM and then KILL whatever is left, since grandchildren outlive their parents."""
+        """Send TERM and then KILL to all that is left, since children can outlive the workload."""
         began = time.monotonic()
         told: Set[processes.Process] = set()
         while time.monotonic() - began < _GIVE_UP_AFTER:
@@ -201,7 +201,7 @@ def _advice(program: str, folder: str, error: OSError) -> str:
     if not isinstance(error, FileNotFoundError):
         return "Check that it is a program, and was committed as executable."
     if "/" in program and os.path.isfile(os.path.join(folder, files.native(program))):
-        return "Its first line names no interpreter that is there. Save it with Unix line ends."
+        return "Its first line names an interpreter that is missing. Save it with Unix line ends."
     if " " in program:
         return "No shell splits it: give each word on its own, or use bash -c."
-    return "Check the name, and that it is committed or on the job's PATH, if need be by `setup`."
+    return "Check the name, and that it is committed or on the job's PATH (`setup` can add it)."

@@ -15,7 +15,7 @@ from typing import Dict, List, Optional
 from .. import files
 from .runner import InterruptedJobError, Runner
 
-# It outlasts a TERM, so that the workload's last words reach the log.
+# Copies the output to the log. It ignores TERM, so that the workload's last lines arrive.
 _RELAY = ["sh", "-c", 'trap "" TERM; exec cat "$0"']
 
 

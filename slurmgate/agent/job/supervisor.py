@@ -72,7 +72,7 @@ class ShardSupervisor:
         except OSError as error:
             path = files.error_path(error) or "log"
             return self._interrupt("node_error", "{}: {}".format(error.strerror, path))
-        except ValueError as error:  # only its kind is told, since its text may quote a secret
+        except ValueError as error:  # report only the type, since the text may quote a secret
             detail = "the job's instructions are damaged ({})".format(type(error).__name__)
             return self._interrupt("node_error", detail)
         self._write_record(cause="exited", code=status, confirmed=confirmed)
@@ -83,7 +83,7 @@ class ShardSupervisor:
         return status
 
     def _interrupt(self, cause: str, detail: str) -> int:
-        """The record comes first here, because KILL may follow before the workload has ended."""
+        """Write the exit record and then end the workload. KILL may come before it has ended."""
         try:
             self._runner.drain()
             self._write_record(cause=cause, detail=detail[:500])
@@ -94,7 +94,7 @@ class ShardSupervisor:
         finally:
             self._finish()
         if self._confirm and cause in _FOLLOWED_BY_A_CANCEL:
-            self._runner.await_signal(_CANCEL_WAIT)  # or the scheduler would record a failure
+            self._runner.await_signal(_CANCEL_WAIT)  # exiting first would be recorded as a failure
         elif cause == "node_error":
             self._clear_tree()
         return _INTERRUPTED
@@ -109,7 +109,7 @@ class ShardSupervisor:
             files.mark(layout.note(attempt.folder, layout.masked(attempt.shard)), "yes")
 
     def _clear_tree(self) -> None:
-        """Many shards then need only as much room as those that run at once.
+        """Prune this shard's tree, so that only the shards that are running take up space.
 
         It comes after the record, which a slow disk must not hold up. With one shard, or after a
         cancel, the controller is about to do the same.
@@ -144,7 +144,7 @@ class ShardSupervisor:
         return self._runner.run(self._spec.setup + argv, variables)
 
     def _prepare_tree(self) -> None:
-        """Start only on the whole commit: with a file purged, a failing test could be left out."""
+        """Copy the shard's tree and check it, since a purged file could hide a failing test."""
         attempt, staged = self._attempt, self._attempt.staged
         entries = trees.kept_entries(attempt.folder)
         if entries is None:
@@ -171,7 +171,7 @@ class ShardSupervisor:
         return variables
 
     def _count_files(self) -> int:
-        """Lets the controller tell a slow shared disk from files that were never made."""
+        """Count the files to collect, so the controller can tell late files from missing ones."""
         found = artifacts.walk(self._attempt.work, self._spec.patterns)
         return sum(1 for _ in itertools.islice(found, self._spec.max_files))
 
