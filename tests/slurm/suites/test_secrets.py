@@ -110,8 +110,8 @@ def test_nor_after_a_run_that_never_started(site, hidden):
 def test_a_signal_before_the_job_starts_removes_the_secrets_file(lab, tmp_path, step):
     with ForkingSite(lab, tmp_path) as site:
         site.fill("compute-1")
-        site.env = Secrets(site).env
-        run = site.start("true", "--secret", "TOKEN", pause=Pause("after", step)).wait_for_pause()
+        pause, env = Pause("after", step), Secrets(site).env
+        run = site.start("true", "--secret", "TOKEN", pause=pause, env=env).wait_for_pause()
         assert list(site.root.rglob("secrets"))
 
         run.process.send_signal(signal.SIGINT)
