@@ -14,6 +14,7 @@ import click
 from slurmgate.cli.printing import say
 from slurmgate.lab import Lab, LabUnavailableError
 from slurmgate.model.errors import InputError
+from slurmgate.model.programs import child_environment
 
 _SAMPLE = {
     "slurmgate.toml": """\
@@ -39,7 +40,7 @@ def run(output: str | None) -> int:
     with tempfile.TemporaryDirectory(prefix="slurmgate-demo-") as scratch:
         # Keep the demo apart from any CI job that it runs in, and from the user's own runs.
         foreign = ("SLURMGATE_", "GITHUB_", "GITLAB_", "CI_", "GIT_")
-        environment = {k: v for k, v in os.environ.items() if not k.startswith(foreign)}
+        environment = {k: v for k, v in child_environment().items() if not k.startswith(foreign)}
         environment |= {"XDG_STATE_HOME": f"{scratch}/state", "GIT_CONFIG_GLOBAL": os.devnull}
         repository = Path(scratch, "sample")
         sha = _commit_sample(repository, environment)

@@ -14,6 +14,7 @@ from attrs import frozen
 
 from slurmgate.lab import processes
 from slurmgate.lab.errors import LabUnavailableError, output_tail
+from slurmgate.model.programs import child_environment
 
 SYSTEM_PATH = "/usr/local/bin:/usr/bin:/bin:/usr/local/sbin:/usr/sbin:/sbin"
 SHELL = "/bin/bash"
@@ -86,7 +87,11 @@ def _edit_users(tool: str, *arguments: str, tolerate: tuple[int, ...] = ()) -> b
     while True:
         # Use a new session, so that Ctrl-C cannot stop it halfway through its edits.
         with subprocess.Popen(
-            [program, *arguments], stderr=subprocess.PIPE, text=True, start_new_session=True
+            [program, *arguments],
+            stderr=subprocess.PIPE,
+            text=True,
+            env=child_environment(),
+            start_new_session=True,
         ) as editor:
             try:
                 _, complaint = editor.communicate()

@@ -17,6 +17,7 @@ from slurmgate.lab.layout import Layout
 from slurmgate.lab.processes import Process
 from slurmgate.lab.record import Daemon, Record
 from slurmgate.model.errors import InfrastructureError
+from slurmgate.model.programs import child_environment
 
 # This variable marks the lab's processes, so they are found even if the keeper did not start them
 # or was killed.
@@ -42,7 +43,9 @@ class DaemonManager:
                 pass_fds=(server.fileno(), port_claim.fileno()),
                 cwd="/",
                 # Some builds of Python find their own library only through this variable.
-                env={"LD_LIBRARY_PATH": os.getenv("LD_LIBRARY_PATH", ""), MARK: self.record.token},
+                env=child_environment(
+                    {"LD_LIBRARY_PATH": os.getenv("LD_LIBRARY_PATH", ""), MARK: self.record.token}
+                ),
                 start_new_session=True,
             )
         if launcher.returncode:

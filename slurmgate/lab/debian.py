@@ -17,6 +17,7 @@ from slurmgate.lab import cache
 from slurmgate.lab.account import SYSTEM_PATH
 from slurmgate.lab.errors import output_tail
 from slurmgate.lab.layout import make_folder
+from slurmgate.model.programs import child_environment
 
 _RECIPE = 1  # raise this when unpacked trees change, so that older ones are not used
 _KEYRING = "/usr/share/keyrings/debian-archive-keyring.gpg"
@@ -168,7 +169,7 @@ def _call(*argv: str | Path, cwd: Path | None = None) -> str:
             stderr=subprocess.STDOUT,
             errors="replace",
             cwd=cwd,
-            env={**os.environ, "PATH": SYSTEM_PATH, "LC_ALL": "C"},  # keeps the proxy settings
+            env={**child_environment(), "PATH": SYSTEM_PATH, "LC_ALL": "C"},  # keeps the proxy
             timeout=900,
         )
     except subprocess.TimeoutExpired:

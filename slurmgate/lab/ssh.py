@@ -14,6 +14,7 @@ from slurmgate.lab.network import LOOPBACK, Ports
 from slurmgate.lab.programs import LabPrograms
 from slurmgate.lab.record import Daemon
 from slurmgate.model.errors import InputError
+from slurmgate.model.programs import child_environment
 
 LOGIN_ALIAS = "ci-slurm-login"
 CLUSTER_KEY = "ssh_key"
@@ -120,7 +121,9 @@ class Servers:
 
     def _make_key(self, path: Path) -> str:
         keygen = [str(self.programs.paths["ssh-keygen"]), "-q", "-t", "ed25519", "-N", "", "-C", ""]
-        done = subprocess.run([*keygen, "-f", path], capture_output=True, text=True)
+        done = subprocess.run(
+            [*keygen, "-f", path], capture_output=True, text=True, env=child_environment()
+        )
         if done.returncode:
             raise LabUnavailableError(
                 f"ssh-keygen failed: {output_tail(done.stderr)}. Check the OpenSSH installation."
