@@ -135,7 +135,7 @@ def test_a_name_alone_is_not_ownership(labels):
 def test_a_pod_that_is_not_wanted_ends_as_its_workload_did(
     tmp_path, monkeypatch, lapsed, status, code
 ):
-    monkeypatch.setattr(commands, "ROOT", tmp_path)
+    monkeypatch.setattr(commands, "ROOT", str(tmp_path))
     folder = tmp_path / "runs" / MARKER.key / "attempt-1"
     folder.mkdir(parents=True)
     if status:
