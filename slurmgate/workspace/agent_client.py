@@ -59,7 +59,7 @@ class RemoteError(InfrastructureError):
         else:
             fix = ""
         super().__init__(printable(f"On the cluster, {path or 'the agent'}: {text}.") + fix)
-        self.code = code
+        self.code, self.path = code, path
 
 
 class CutShortError(ConnectionLostError):

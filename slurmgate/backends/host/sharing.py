@@ -86,12 +86,16 @@ class Pool:
 
     @contextlib.contextmanager
     def _explaining(self) -> Iterator[None]:
+        """Turn the agent's error into one that names the lock file or folder, and the fix."""
         try:
             yield
         except RemoteError as error:
+            what, fix = f"folder {self.lock_dir}", "Make it a real folder of mode 1777"
+            if error.path.startswith(f"{self.lock_dir}/"):
+                what, fix = f"file {error.path}", "Have it removed"
             raise CannotStartError.because(
-                f"The lock folder {self.lock_dir} cannot be used ({error.code}). Make it a real "
-                "folder of mode 1777, or set another [host] lock_dir for all who share the host."
+                f"The lock {what} cannot be used ({error.code}). {fix}, or set another "
+                "[host] lock_dir for all who share the host."
             ) from None
 
 
