@@ -14,6 +14,7 @@ def outcomes(play, **schedule):
     return [process.result and process.result.outcome for process in world.processes]
 
 
+@pytest.mark.thorough
 def test_the_promises_hold_on_random_schedules(play):
     endings = explore(play, count=250, seed=0)
     assert {"passed", "failed", "cancelled", "infrastructure", "killed"} <= set(endings)

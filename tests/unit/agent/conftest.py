@@ -10,9 +10,7 @@ from tests.support.agents import ODD, Attempt, Server
 OLDEST, NEWEST = pythons.VERSIONS
 
 
-@pytest.fixture(
-    scope="session", params=[OLDEST, pytest.param(NEWEST, marks=pytest.mark.second_python)]
-)
+@pytest.fixture(scope="session", params=[OLDEST, pytest.param(NEWEST, marks=pytest.mark.thorough)])
 def version(request):
     return request.param
 

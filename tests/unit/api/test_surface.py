@@ -119,6 +119,7 @@ slurmgate.missing  # type: ignore[attr-defined]
 """
 
 
+@pytest.mark.thorough
 def test_the_lazy_exports_are_typed(tmp_path):
     program = tmp_path / "program.py"
     exports = "".join(f"slurmgate.{name}\n" for name in slurmgate.__all__)
