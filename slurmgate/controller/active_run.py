@@ -220,7 +220,7 @@ class ActiveRun:
             self.recorder.add_cost(await self.backend.release(self.key))
             self._must_release = False
         if self._must_release and rented:
-            leaked = verdict.with_leak(self.recorder.verdict, str(self._unconfirmed[-1]))
+            leaked = verdict.with_leak(self.recorder.result, str(self._unconfirmed[-1]))
             self.recorder.set_verdict(leaked)
 
     def may_retry(self) -> bool:

@@ -181,11 +181,6 @@ class Recorder:
 
     # The result.
 
-    @property
-    def verdict(self) -> Verdict:
-        result = self.result
-        return Verdict(result.outcome, result.reason, result.exit_code, result.shards)
-
     def set_verdict(self, judged: Verdict, complete: bool = False) -> None:
         """This is the only place where a result gets its outcome."""
         judged = verdict.with_evidence(judged, complete)

@@ -138,10 +138,10 @@ def with_evidence(verdict: Verdict, complete: bool) -> Verdict:
     return evolve(verdict, outcome=Outcome.UNKNOWN, reason=reason)
 
 
-def with_leak(verdict: Verdict, trouble: str) -> Verdict:
+def with_leak(result: Result, trouble: str) -> Verdict:
     """A run whose rented machine may still be billed has not passed."""
-    outcome = Outcome.INFRASTRUCTURE if verdict.outcome is Outcome.PASSED else verdict.outcome
-    return evolve(verdict, outcome=outcome, reason=f"{verdict.reason} {trouble}")
+    outcome = Outcome.INFRASTRUCTURE if result.passed else result.outcome
+    return Verdict(outcome, f"{result.reason} {trouble}", result.exit_code, result.shards)
 
 
 def of_error(error: SlurmgateError) -> Verdict:
