@@ -14,12 +14,12 @@ readonly job=${SLURM_ARRAY_JOB_ID:-$SLURM_JOB_ID} shard=${SLURM_ARRAY_TASK_ID:-0
 # The supervisor asks this before it writes its record: 0 is running, 1 is ended, 2 is cannot tell.
 if [[ $1 == --confirm ]]; then
     unset "${!SQUEUE_@}" # a profile's default filters would hide this job
-    answer=$(SLURM_TIME_FORMAT=%s squeue --noheader --all --states=all \
+    answer=$(SLURM_TIME_FORMAT=%s squeue --noheader --local --all --states=all \
         --Format='State:;,PreemptTime:;' --jobs="$job${SLURM_ARRAY_TASK_ID:+_$shard}") || exit 2
     # A preempted job stays RUNNING for its grace time, though its steps have been signalled.
     [[ $answer =~ RUNNING\;[0-9] ]] && exit 1
     [[ $answer == *'RUNNING;'* ]] && exit 0
-    ended='(COMPLETING|CANCELLED|TIMEOUT|PREEMPTED|NODE_FAIL|PENDING|REQUEUE[A-Z_]*);'
+    ended='(COMPLETING|CANCELLED|TIMEOUT|PREEMPTED|NODE_FAIL|REQUEUE[A-Z_]*);'
     [[ $answer =~ $ended ]] && exit 1
     exit 2
 fi

@@ -89,3 +89,14 @@ def _fill(draft: str, contents: Dict[str, str]) -> None:
         files.create(draft + "/" + name, data)
     files.remove(layout.note(draft, layout.STAGED_NOTE))
     files.mark(layout.note(draft, layout.STAGED_NOTE), repr(time.time()))
+
+
+def age_of_clock(run_folder: str) -> float:
+    """Return the seconds since a job touched the run's clock, by the disk's own time."""
+    probe = run_folder + "/" + files.unique(layout.NEW)
+    try:
+        files.create(probe, b"")
+        now = files.fresh_status(probe).st_mtime
+    finally:
+        files.remove(probe)
+    return now - files.fresh_status(run_folder + "/" + layout.CLOCK).st_mtime

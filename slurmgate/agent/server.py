@@ -42,6 +42,7 @@ OPERATIONS: Dict[str, Operation] = {
         files.remove,
         runs.create_run,
         runs.read_run,
+        runs.age_of_clock,
         runs.publish_attempt,
         watching.watch,
         cache.write_chunk,

@@ -39,6 +39,7 @@ class Attempt:
         self.snapshot = Snapshot()
         self.jobs: Sequence[Job] = ()
         self.scheduler_error: str | None = None  # why the last query failed, if it did
+        self.refusal = ""  # the limit that keeps the scheduler from taking a job for now
         self.news, self.news_at = 1, trio.current_time()
         self._news_seen = 0
         self._changed = trio.Event()
@@ -90,6 +91,10 @@ class Attempt:
 
     def see_scheduler_error(self, error: str) -> None:
         self.scheduler_error = error
+
+    def see_refusal(self, words: str) -> None:
+        self.refusal = words
+        self._announce()
 
     def _milestones(self, snapshot: Snapshot) -> object:
         interrupted = any(record.cause != "exited" for record in snapshot.exits.values())

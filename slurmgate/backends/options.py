@@ -35,7 +35,7 @@ def _asked(plan: Plan) -> dict[str, object]:
         "account": any(place.account for place in places),
         "qos": any(place.qos for place in places),
         "fallback_after": resources.fallback_after,
-        "sbatch_args": resources.sbatch_args,
+        "sbatch_args": resources.sbatch_args or resources.cluster,
         "shards": plan.shards > 1,
         "avoid_failed_nodes": plan.avoid_failed_nodes,
         "keep_tree": plan.keep_tree,

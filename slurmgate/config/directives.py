@@ -41,12 +41,13 @@ _WITH_VALUE = frozenset(_SHORT.values()) - _WITHOUT_VALUE | _words(
     wrap"""
 )
 _OVERRIDDEN = _words(
-    """chdir comment deadline error ignore-pbs input job-name no-requeue open-mode output parsable
+    """chdir deadline error ignore-pbs input job-name no-requeue open-mode output parsable
     quiet requeue time-min verbose"""
 )
 _REFUSED = {  # by name, or by name=value
     "array": "use shards instead",
-    "cluster|clusters|cluster-constraint": "connect to that cluster's own login node instead",
+    "cluster-constraint": "a run goes to one cluster; name it with --clusters",
+    "clusters?=(all|.*,.*)": "a run goes to one cluster; name just that one",
     "container|container-.*": "use the suite's image table instead",
     "export|export-file|get-user-env": "it would break srun in the job; use env or setup instead",
     "uid|gid": "a job must belong to the account that connects",

@@ -7,6 +7,7 @@ from types import SimpleNamespace
 from slurmgate.config import pods
 from slurmgate.config.directives import Directives
 from slurmgate.config.project import Project
+from slurmgate.model.clusters import Slurm
 from slurmgate.model.errors import InputError
 from slurmgate.model.plan import Gpus, Placement, Resources
 from slurmgate.model.settings import Layer, Settings, integer, items, text, word
@@ -14,9 +15,11 @@ from slurmgate.model.text import suggestion
 from slurmgate.model.units import parse_duration, parse_size, parse_slurm_time
 
 _name = word(r"\w[\w.@+:,/-]{0,199}", "a name of letters, digits and . _ - only")
+_cluster_name = word(r"\w[\w.-]{0,63}", "the name of one cluster")
+_prefix = word(r"\w[\w.:@+-]{0,63}", "at most 64 letters, digits and . _ : @ + -")
 
 # The directives that become settings, and those that a setting replaces.
-_LIFTED = ("time", "partition", "account", "qos")
+_LIFTED = ("time", "partition", "account", "qos", "cluster", "clusters")
 _REPLACED = {
     "gpus": ("gpus", "gpus-per-node", "gpus-per-socket", "gpus-per-task"),
     "memory": ("mem", "mem-per-cpu", "mem-per-gpu"),
@@ -51,6 +54,7 @@ def resolve(
     options = [(n, v) for n, v in directives.options if n not in replaced and n not in _LIFTED]
     if asked["gpus"]:
         options = [(n, _without_gpus(v) if n == "gres" else v) for n, v in options]
+    on_slurm = Settings([layer for layer in settings.layers if isinstance(layer.values, Slurm)])
     return Resources(
         **asked,  # type: ignore[arg-type]
         sbatch_args=tuple(f"--{n}" if v is None else f"--{n}={v}" for n, v in options if v != ""),
@@ -60,6 +64,8 @@ def resolve(
         node_selector=dict(settings.get("node_selector", pods.node_selector, ())),
         tolerations=settings.get("tolerations", items(pods.toleration), ()),
         template=_template(settings, project),
+        cluster=_cluster(on_slurm, directives),
+        job_name_prefix=on_slurm.get("job_name_prefix", _prefix, None),
     )
 
 
@@ -68,6 +74,13 @@ def parse_gpus(value: object) -> Gpus:
     if not match:
         raise ValueError("write a count, or a type and a count such as h100:2")
     return Gpus(int(match[2]), match[1])
+
+
+def _cluster(on_slurm: Settings, directives: Directives) -> str | None:
+    """An sbatch option beats `cluster` under [slurm]. Another back end's `cluster` is its own."""
+    named = [value for name, value in directives.options if name in ("cluster", "clusters")]
+    option = Layer(SimpleNamespace(cluster=named[-1] if named else None), _sbatch_label)
+    return Settings([option, *on_slurm.layers]).get("cluster", _cluster_name, None)
 
 
 def _template(settings: Settings, project: Project | None) -> str | None:

@@ -21,6 +21,7 @@ from slurmgate.workspace.logs import LogReader
 
 _LONG_POLL = 60.0
 _LAST_LOOK = 20.0
+_EXPLAIN_AFTER = 5.0
 _ACCOUNTING_WAIT = 30.0
 _CANCEL_WAIT = 35.0  # for jobs that can no longer start the workload
 _STOPS_BY_THE_WORKLOAD = (Cause.FAIL_FAST, Cause.HOST_FAILED)
@@ -30,6 +31,7 @@ class Monitor:
     def __init__(self, attempt: Attempt, backend: Backend) -> None:
         self.attempt, self._backend = attempt, backend
         self._unwritten_stop: Stop | None = None  # stands in for a mark that is not on the disk
+        self._explained: set[str] = set()
 
     async def follow(self, log: LogReader) -> bool:
         """Start the attempt and follow it. Returns True once it has ended, False if it detached."""
@@ -165,7 +167,8 @@ class Monitor:
             if attempt.jobs_are_fresh and verdict.is_over(snapshot, attempt.jobs):
                 return
             if not snapshot.claimed and trio.current_time() >= attempt.queue_deadline:
-                await self._close(verdict.not_started(attempt.jobs, attempt.scheduler_error))
+                why = verdict.not_started(attempt.jobs, attempt.scheduler_error, attempt.refusal)
+                await self._close(why)
                 if attempt.snapshot.claimed or self._unwritten_stop:
                     continue
             # If the job won the claim just now, a shared disk may take a moment to show that.
@@ -243,6 +246,8 @@ class Monitor:
             if failures == 1:
                 attempt.notify(Notice(f"{attempt.scheduler_error}. Asking again.", warning=True))
             asked_at = trio.current_time()
+            if asked_at > attempt.news_at + _EXPLAIN_AFTER:
+                self._explain_odd_state()
 
     def _next_poll(self, asked_at: float, failures: int) -> float:
         attempt = self.attempt
@@ -265,6 +270,8 @@ class Monitor:
         while attempt.snapshot.winner is None:
             waiting = (job for job in attempt.jobs if job.stage is Stage.WAITING)
             reasons = list(dict.fromkeys((j.partition, j.reason, j.explanation) for j in waiting))
+            if attempt.refusal and not reasons:
+                reasons = [(None, attempt.refusal, verdict.AT_A_LIMIT)]
             if reasons != said or trio.current_time() >= said_at + REMIND_EVERY:
                 said, said_at = reasons, trio.current_time()
                 for reason in reasons:
@@ -277,6 +284,13 @@ class Monitor:
         partition, nodes = (job.partition, job.nodes) if job else (None, None)
         attempt.notify(Started(attempt.snapshot.winner, partition, nodes))
         await self._follow_log(log)
+
+    def _explain_odd_state(self) -> None:
+        """Say once why a job neither runs nor ends, as with a stuck epilog."""
+        for job in self.attempt.jobs:
+            if job.stage is Stage.UNSURE and job.explanation and job.state not in self._explained:
+                self._explained.add(job.state)
+                self.attempt.notify(Notice(f"Job {job.id}: {job.explanation}.", warning=True))
 
     async def _follow_log(self, log: LogReader) -> None:
         while True:

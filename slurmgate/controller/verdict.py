@@ -41,6 +41,8 @@ STOPPED_UNSEEN = Verdict(
     "The run was stopped before this controller saw its state. Run `slurmgate finalize`.",
 )
 
+AT_A_LIMIT = "the account is at a limit on submitted jobs"
+
 # The gravest shard decides the run. A failed test comes before infrastructure, so none is retried.
 _GRAVITY = (
     *(Outcome.REFUSED, Outcome.FAILED, Outcome.TIMED_OUT, Outcome.INFRASTRUCTURE),
@@ -201,7 +203,7 @@ def allows_retry(plan: Plan, attempt: int, outcome: Outcome) -> bool:
     return outcome is Outcome.INFRASTRUCTURE and attempt <= plan.retries
 
 
-def not_started(jobs: Sequence[Job], scheduler_error: str | None) -> Stop:
+def not_started(jobs: Sequence[Job], scheduler_error: str | None, refusal: str) -> Stop:
     """Why to close an attempt that no job has claimed when the queue timeout passes."""
     if scheduler_error:
         detail = f"The scheduler was not answering at the queue timeout: {scheduler_error}."
@@ -209,7 +211,7 @@ def not_started(jobs: Sequence[Job], scheduler_error: str | None) -> Stop:
     for job in jobs:
         if job.stage is Stage.WAITING:
             return queue_timeout(job.partition, job.reason, job.explanation)
-    return Stop(Cause.QUEUE_TIMEOUT)
+    return queue_timeout(None, refusal, AT_A_LIMIT) if refusal else Stop(Cause.QUEUE_TIMEOUT)
 
 
 def queue_timeout(partition: str | None, reason: str, explanation: str) -> Stop:
@@ -357,7 +359,8 @@ def _unexplained(shard: _Shard) -> Verdict:
     if shard.stage.ended:
         reason = f"The job's state is {state}, and its exit record does not explain that."
     else:
-        reason = f"The job has not ended: its state is {state}. Wait with `slurmgate resume`."
+        why = f" ({job.explanation})" if job and job.explanation else ""
+        reason = f"The job has not ended: its state is {state}{why}. Wait with `slurmgate resume`."
     return Verdict(Outcome.UNKNOWN, reason)
 
 

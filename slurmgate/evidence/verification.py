@@ -27,8 +27,9 @@ _FREE = (
     *("placements", "fallback_after", "cpus", "memory", "time_limit", "queue_timeout"),
     *("max_parallel", "fail_fast", "retries", "avoid_failed_nodes", "keep_tree", "artifacts"),
     *("max_files", "max_file_size", "max_total_size", "max_log_size", "disk_wait"),
+    "job_name_prefix",
 )
-_FREE_IF_LEFT_OPEN = ("gpus", "nodes", "constraint")
+_FREE_IF_LEFT_OPEN = ("gpus", "nodes", "constraint", "cluster")
 
 
 @frozen

@@ -47,6 +47,8 @@ class Slurm(Machine):
     sbatch_args: Sequence[str] | None = None
     bin_dir: str | None = None
     poll_floor: Duration | None = None
+    cluster: str | None = None
+    job_name_prefix: str | None = None
 
 
 @frozen(kw_only=True)

@@ -46,6 +46,8 @@ class Resources:
     tpu: Tpu | None = None
     node_selector: dict[str, str] = field(factory=dict)
     tolerations: tuple[str, ...] = ()  # each as JSON
+    cluster: str | None = None  # one of several behind the login node
+    job_name_prefix: str | None = None
     template: str | None = None  # a Job, as JSON
 
 

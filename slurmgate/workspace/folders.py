@@ -165,6 +165,10 @@ class RunFolder:
     async def renew_lease(self) -> None:
         await self.workspace.agent.do("touch", f"{self.path}/{layout.LEASE}")
 
+    async def seconds_since_sign_of_life(self) -> float:
+        """How long ago a job of this run last checked its lease."""
+        return await self.workspace.agent.ask(float, "age_of_clock", self.path)
+
     def attempt(self, number: int) -> "AttemptFolder":
         return AttemptFolder(self, self.workspace.agent, number, layout.attempt(self.path, number))
 

@@ -249,6 +249,7 @@ def _cells(task):
         "PreemptTime": "N/A",
         "Name": task.name,
         "Comment": task.comment,
+        "WorkDir": task.arguments[0],
         "Reason": "Resources" if passed_over else "None",
     }
 

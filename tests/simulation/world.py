@@ -156,5 +156,9 @@ class World:
         self.scheduler.add_foreign(
             name=job_name(key),
             comment="(null)" if kind == "no_comment" else comment,
+            arguments=(
+                "/elsewhere" if kind == "no_comment" else f"{root}/runs/{key}/attempt-1",
+                "",
+            ),
             uid=UID + (kind == "other_user"),
         )

@@ -1,9 +1,10 @@
 """The Slurm back end: submit, observe and cancel a run's jobs."""
 
+import contextlib
 import functools
-import math
 import shlex
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
+from typing import NamedTuple
 
 import trio
 
@@ -22,13 +23,13 @@ from slurmgate.backends.slurm import (
     states,
     tracking,
 )
-from slurmgate.backends.slurm.ownership import Owner, job_name, key_of
+from slurmgate.backends.slurm.ownership import Owner, job_name, keys_of
 from slurmgate.backends.slurm.programs import NotInstalledError, Programs
+from slurmgate.backends.slurm.scancel import Cancellation
 from slurmgate.backends.slurm.squeue import Queue
 from slurmgate.backends.slurm.submitter import Submitter
-from slurmgate.model import backoff
 from slurmgate.model.clusters import Slurm
-from slurmgate.model.events import Notice
+from slurmgate.model.errors import InfrastructureError
 from slurmgate.model.gpus import GpuReport
 from slurmgate.model.observations import Job
 from slurmgate.model.plan import Plan, Resources
@@ -36,89 +37,91 @@ from slurmgate.model.result import Check
 from slurmgate.model.settings import Settings, text
 from slurmgate.model.units import parse_duration
 from slurmgate.shipped import sbatch_script
-from slurmgate.workspace.channel import caller
 from slurmgate.workspace.jobfiles import Launch
+
+_SIGN_OF_LIFE = 15.0  # a running supervisor touches the folder every few seconds
+
+
+class _Scheduler(NamedTuple):
+    """One cluster of those behind the login node."""
+
+    programs: Programs
+    queue: Queue
 
 
 class SlurmBackend(PersistentBackend):
     def __init__(self, cluster: Slurm, connections: Connections) -> None:
         super().__init__(cluster, connections)
         settings = Settings.of_cluster(cluster)
-        self._programs = Programs(self.agent, settings.get("bin_dir", text, None))
-        self._queue = Queue(self._programs, settings.get("poll_floor", parse_duration, 0.0))
+        self._bin_dir = settings.get("bin_dir", text, None)
+        self._poll_floor = settings.get("poll_floor", parse_duration, 0.0)
+        self._configured = Resources(
+            cluster=settings.get("cluster", text, None),
+            job_name_prefix=settings.get("job_name_prefix", text, None),
+        )
+        self._schedulers: dict[str | None, _Scheduler] = {}
 
     async def start(self, attempt: Attempt, task_status: trio.TaskStatus[None]) -> None:
-        cancel = functools.partial(self._cancel, attempt.plan.run_key)
-        await Submitter(attempt, self._programs, await self._owner(), cancel).run(task_status)
+        programs = self._scheduler(attempt.plan.resources).programs
+        cancel = functools.partial(self._cancel_some, attempt)
+        await Submitter(attempt, programs, await self._owner(), cancel).run(task_status)
 
     async def observe(self, attempt: Attempt, since: float) -> Sequence[Job]:
-        snapshot, earlier = attempt.snapshot, attempt.jobs
-        owner, run = await self._owner(), attempt.folder.run
-        ours = (run.record.nonce, attempt.folder.number)
+        snapshot, earlier, plan = attempt.snapshot, attempt.jobs, attempt.plan
+        owner, (programs, queue) = await self._owner(), self._scheduler(plan.resources)
         try:
-            rows = await self._queue.rows(
-                job_name(run.key), since, owner.comment_start(run.key, *ours)
-            )
-        except NotInstalledError:
-            if ledger.has_sent(snapshot, under_way=False):
+            rows = await queue.rows(plan.run_key, attempt.folder.path, since)
+        except (NotInstalledError, UnansweredError) as error:
+            # If Slurm is missing, the call of sbatch that is under way will say so.
+            if ledger.has_sent(snapshot, under_way=isinstance(error, UnansweredError)):
                 raise
-            rows = []  # the call of sbatch will say that there is no Slurm here
+            rows = []
         listed = [
             job
             for row in rows
-            if (tag := owner.tag(row, run.key)) and (tag.nonce, tag.attempt) == ours
-            for job in states.to_jobs(row, tag.submission, attempt.plan.shards)
+            if (submission := owner.submission_of(row, attempt)) is not None
+            for job in states.to_jobs(row, submission, plan.shards)
         ]
-        jobs, gone = tracking.reconcile(snapshot, attempt.plan.shards, earlier, listed)
+        jobs, gone = tracking.reconcile(snapshot, plan.shards, earlier, listed)
         for token in dict.fromkeys(job.token for job in gone):
-            accounted = await sacct.look_up(self._programs, attempt, token, owner.uid)
-            jobs += [
-                tracking.last_word(job, accounted, ran=token == snapshot.winner)
-                for job in gone
-                if job.token == token
-            ]
-        return [await prolog.account_for(self._programs, attempt, job) for job in jobs]
+            accounted = await sacct.look_up(programs, attempt, token, owner.uid)
+            alive = token == snapshot.winner and await self._shows_life(attempt)
+            missing = (job for job in gone if job.token == token)
+            jobs += [tracking.last_word(job, snapshot, accounted, alive) for job in missing]
+        return [await prolog.account_for(programs, attempt, job) for job in jobs]
 
     async def stop(self, key: str, attempt: Attempt | None) -> None:
         """Cancel, and watch the queue until the jobs are gone: scancel's status means little."""
-        cancelled_at, warned = -math.inf, False
-        for pause in backoff.pauses(0.05, 5.0, factor=1.6):
-            try:
-                live, seen = await self._live_jobs(key, attempt)
-                if not live and not (
-                    attempt and tracking.may_yet_appear(await attempt.look(), seen)
-                ):
-                    return
-            except UnansweredError as error:
-                if not warned:
-                    warned = True
-                    caller().notify(Notice(f"{error}. Still trying to cancel.", warning=True))
-                live = []
-                if attempt:  # scancel may work where squeue does not
-                    attempt.see_scheduler_error(str(error))
-                    live = tracking.reported_ids(await attempt.look())
-            if live and trio.current_time() > cancelled_at + 1:
-                await self._cancel(key, live)
-                cancelled_at = trio.current_time()
-            await trio.sleep(pause)
+        resources = attempt.plan.resources if attempt else await self._stored_resources(key)
+        cancellation = Cancellation(key, attempt, resources, await self._owner())
+        alive = functools.partial(self._shows_life, attempt)
+        await cancellation.run(*self._scheduler(resources), alive)
 
-    async def _live_jobs(self, key: str, attempt: Attempt | None) -> tuple[list[str], set[int]]:
-        """The run's jobs that have not ended, and the attempt's sbatch calls that have made one."""
-        owner, last = await self._owner(), attempt.folder.number if attempt else math.inf
-        try:
-            rows = await self._queue.rows_to_cancel(job_name(key))
-        except NotInstalledError:
-            if not attempt or ledger.has_sent(await attempt.look(), under_way=True):
-                raise
-            rows = []
-        ours = [(row, tag) for row in rows if (tag := owner.tag(row, key)) and tag.attempt <= last]
-        live = sorted({row.job for row, _ in ours if states.is_live(row.state)})
-        return live, {tag.submission for _, tag in ours if tag.attempt == last}
+    async def _cancel_some(self, attempt: Attempt, tokens: Collection[str]) -> None:
+        plan = attempt.plan
+        cancellation = Cancellation(plan.run_key, attempt, plan.resources, await self._owner())
+        await cancellation.cancel_only(tokens, self._scheduler(plan.resources).programs)
 
-    async def _cancel(self, key: str, job_ids: Sequence[str]) -> None:
-        # The name and user make scancel itself refuse an id that has come to mean another job.
-        uid = (await self._owner()).uid
-        await self._programs.run("scancel", f"--name={job_name(key)}", f"--user={uid}", *job_ids)
+    async def _shows_life(self, attempt: Attempt | None) -> bool:
+        """Whether a shard that has left no exit record still touches the run's folder."""
+        if attempt is None or attempt.snapshot.starts.keys() <= attempt.snapshot.exits.keys():
+            return False
+        return await attempt.folder.run.seconds_since_sign_of_life() < _SIGN_OF_LIFE
+
+    def _scheduler(self, resources: Resources) -> _Scheduler:
+        name = resources.cluster
+        if name not in self._schedulers:
+            programs = Programs(self.agent, self._bin_dir, name)
+            self._schedulers[name] = _Scheduler(programs, Queue(programs, self._poll_floor))
+        return self._schedulers[name]
+
+    async def _stored_resources(self, key: str) -> Resources:
+        """The run's own cluster and job name, or the configured ones if its folder cannot say."""
+        with trio.move_on_after(2), contextlib.suppress(InfrastructureError):
+            run = await (await self.open()).find(key)
+            if run and run.record.plan:
+                return run.record.plan.resources
+        return self._configured
 
     async def _owner(self) -> Owner:
         return Owner((await self.agent.connection.hello()).uid, (await self.open()).root)
@@ -138,6 +141,7 @@ class SlurmBackend(PersistentBackend):
             argv = sbatch.command(
                 plan, placement, folder=folder, comment=comment, queue_seconds=plan.queue_timeout
             )
+            argv[1:1] = [f"--clusters={plan.resources.cluster}"] if plan.resources.cluster else []
             title = (
                 "Fallback, as a second job if the first cannot be widened" if index else "Submitted"
             )
@@ -153,16 +157,17 @@ class SlurmBackend(PersistentBackend):
         return [sbatch.output_file(attempt.folder.path, token) for token in tokens]
 
     async def strangers(self, key: str) -> Sequence[str]:
-        owner = await self._owner()
-        rows = await self._queue.rows_to_cancel(job_name(key))
-        live = (row for row in rows if owner.is_namesake(row, key) and states.is_live(row.state))
-        return sorted({f"job {row.job}" for row in live if not owner.tag(row, key)})
+        owner, resources = await self._owner(), await self._stored_resources(key)
+        name = job_name(key, resources.job_name_prefix)
+        rows = await self._scheduler(resources).queue.rows_to_cancel(key, max_age=5)
+        live = (r for r in rows if (r.uid, r.name) == (owner.uid, name) and states.is_live(r.state))
+        return sorted({f"job {row.job}" for row in live if owner.attempt_of(row, key) is None})
 
     async def live_keys(self) -> frozenset[str]:
-        return frozenset(map(key_of, await self._queue.live_names(states.is_live)))
+        return keys_of(await self._scheduler(self._configured).queue.live_folders(states.is_live))
 
     async def preflight(self, resources: Resources) -> Sequence[Check]:
-        return await preflight.check(self._programs, self._queue, resources)
+        return await preflight.check(*self._scheduler(resources), resources)
 
     async def gpus(self) -> GpuReport:
-        return await sinfo.free_gpus(self._programs)
+        return await sinfo.free_gpus(self._scheduler(self._configured).programs)

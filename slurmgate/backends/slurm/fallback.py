@@ -18,6 +18,7 @@ from slurmgate.model.plan import Placement
 # makes a second sbatch safe.
 LATE_JOB = 5.0
 _MAX_UNSEEN = 6
+_BOOT_PATIENCE = 10.0  # a job is also CONFIGURING for a moment while a prolog runs
 _BETWEEN_FALLBACKS = 2.0  # lets the scheduler try each one before the next is added
 _STALE_REASON = 5.0  # a moved job keeps its old reason until the scheduler next looks
 
@@ -39,6 +40,7 @@ class Widen:
 class Wait:
     seconds: float | None = None  # None is until something changes
     settled: bool = False  # nothing is left to try, so no controller is needed
+    limit: str = ""  # the refusal that is being waited out
 
 
 @frozen
@@ -86,17 +88,33 @@ def widening_tries(refusal: str) -> int:
 
 def _with_no_job(now: Situation, ended: Sequence[Job]) -> Step:
     # FAILED with no node is how Slurm drops a job that it cannot place. Any other end is final.
-    if launched := [job for job in ended if job.nodes or job.stage is not Stage.FAILED]:
-        return GiveUp(_why_ended(launched[-1]))
-    if (step := _next_submission(now, _untried(now, ended))) is not None:
+    launched = [job for job in ended if job.nodes or job.stage is not Stage.FAILED]
+    # But a node that fails to boot says nothing about the next partition.
+    nodes_failed = all(job.state in ("NODE_FAIL", "BOOT_FAIL") for job in launched)
+    if nodes_failed and (step := _next_submission(now, _untried(now, ended))):
         return step
+    if launched:
+        return GiveUp(_why_ended(launched[-1]))
     if sum(s.answer != REJECTED for s in now.submissions) >= _MAX_UNSEEN:
         last = now.submissions[-1]
         words = "it was accepted and then lost" if last.answer == ACCEPTED else last.detail
         return _cannot_start(f"No job showed up after {_MAX_UNSEEN} calls of sbatch: {words}.")
     if _avoiding(now):
         return Submit(0, avoid_nodes=False)  # a doubtful node is better than none
-    return _rejected_everywhere(now, ended)
+    return _wait_out_limit(now) or _rejected_everywhere(now, ended)
+
+
+def _wait_out_limit(now: Situation) -> Submit | Wait | None:
+    """Try again, in turn, the placements whose last refusal was for a limit that will pass."""
+    refusals = {s.placement: s for s in now.submissions if s.answer == REJECTED}.values()
+    limited = [s for s in refusals if sbatch.is_limit(s.detail) and _placement(now, s.placement)]
+    if not limited:
+        return None
+    pause = min(max(now.submissions[0].age / 2, 2.0), max(now.submissions[0].age / 20, 30.0))
+    due = max(limited, key=lambda s: s.age)
+    if due.age < pause:
+        return Wait(pause - due.age, limit=due.detail)
+    return Submit(due.placement, avoid_nodes=False)
 
 
 def _rejected_everywhere(now: Situation, dropped: Sequence[Job]) -> GiveUp:
@@ -111,6 +129,8 @@ def _rejected_everywhere(now: Situation, dropped: Sequence[Job]) -> GiveUp:
         if any(words in reasons.lower() for words in ("invalid account", "invalid qos"))
         else "`slurmgate preflight` with the same flags, and `slurmgate gpus`, show what it offers."
     )
+    if "job array" in reasons.lower():
+        advice = "Shards are one job array. Use no more than the site's MaxArraySize allows."
     return _cannot_start(f"Slurm rejected the job ({reasons}). {advice}")
 
 
@@ -123,14 +143,15 @@ def _while_queued(now: Situation, jobs: Sequence[Job], live: Sequence[Job]) -> S
         return _never_starts(live[0]) if hopeless else Wait(settled=True)
     if not all(map(_was_passed_over, live)):
         return Wait()
-    if not hopeless and (left := _patience(now, jobs) - now.since_last_move) > 0:
+    patience = max(_patience(now, jobs), _BOOT_PATIENCE if any(j.nodes for j in live) else 0)
+    if not hopeless and (left := patience - now.since_last_move) > 0:
         return Wait(left)
     return _widening(now, live, untried[0]) or _next_submission(now, untried) or Wait(settled=True)
 
 
 def _was_passed_over(job: Job) -> bool:
-    """Whether the scheduler has looked at the job and left it waiting."""
-    return job.stage is Stage.WAITING and job.reason not in ("", "None")
+    """Whether the scheduler has looked at the job and left it waiting, or its node is booting."""
+    return job.stage is Stage.WAITING and (job.reason not in ("", "None") or bool(job.nodes))
 
 
 def _patience(now: Situation, jobs: Sequence[Job]) -> float:
@@ -140,7 +161,7 @@ def _patience(now: Situation, jobs: Sequence[Job]) -> float:
 
 def _widening(now: Situation, live: Sequence[Job], index: int) -> Widen | None:
     target = now.placements[index]
-    job = next((job for job in live if _same_terms(now, job, target)), None)
+    job = next((j for j in live if not j.nodes and _same_terms(now, j, target)), None)
     if job is None or not target.partition or index in now.unwidenable:
         return None
     if job.partition and not states.is_hopeless(job):

@@ -20,6 +20,11 @@ class Submission:
     detail: str = ""  # the job id, or Slurm's words
     avoided: bool = False  # whether it excluded the nodes that failed before
 
+    @property
+    def job_id(self) -> str | None:
+        """The id that sbatch printed. It is only a hint, since a site's wrapper may print any."""
+        return self.detail if self.answer == ACCEPTED and self.detail.isdecimal() else None
+
 
 def intent_note(submission: int) -> str:
     return f"intent-{submission}"

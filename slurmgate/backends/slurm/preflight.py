@@ -33,7 +33,7 @@ async def check(programs: Programs, queue: Queue, resources: Resources) -> Seque
             return [Check("slurm", False, printable(f"{program} failed: {answer.words}. {fix}"))]
     version = _version(answer.stdout)
     try:
-        await queue.live_names(states.is_live)
+        await queue.live_folders(states.is_live)
     except UnansweredError as error:
         return [version, Check("scheduler", False, f"{error}. {_FIX}")]
     # The header ends the line of a site's banner.

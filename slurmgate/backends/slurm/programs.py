@@ -28,8 +28,9 @@ class NotInstalledError(InfrastructureError):
 
 
 class Programs:
-    def __init__(self, agent: AgentClient, bin_dir: str | None) -> None:
+    def __init__(self, agent: AgentClient, bin_dir: str | None, cluster: str | None = None) -> None:
         self._agent, self._bin_dir = agent, bin_dir
+        self._cluster_option = (f"--clusters={cluster}",) if cluster else ()
         self._variables: dict[str, str] = {}
         self._searching = trio.Lock()
 
@@ -40,7 +41,7 @@ class Programs:
             try:
                 return await run_command(
                     self._agent,
-                    argv,
+                    (argv[0], *self._cluster_option, *argv[1:]),
                     variables={**self._variables, **variables},
                     cleared=_CLEARED,
                     repeat=repeat,

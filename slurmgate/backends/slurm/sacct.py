@@ -7,7 +7,6 @@ from attrs import evolve
 
 from slurmgate.backends.attempt import Attempt
 from slurmgate.backends.slurm import states
-from slurmgate.backends.slurm.ownership import job_name
 from slurmgate.backends.slurm.programs import NotInstalledError, Programs
 from slurmgate.backends.slurm.squeue import SEPARATOR
 from slurmgate.backends.slurm.tracking import Accounted
@@ -41,7 +40,7 @@ async def look_up(programs: Programs, attempt: Attempt, token: str, uid: int) ->
         return Accounted(exists=False)
     if answer.status != 0 or not answer.complete or "sacct: error" in answer.stderr:
         return Accounted(outage=printable(f"sacct failed: {answer.words}", 300))
-    name, earliest = job_name(attempt.plan.run_key), snapshot.staged_at - _CLOCK_SKEW
+    name, earliest = attempt.plan.run_key, snapshot.staged_at - _CLOCK_SKEW
     jobs = parse(answer.stdout, uid=uid, name=name, folder=attempt.folder.path, earliest=earliest)
     return Accounted(jobs={job.id: job for job in jobs if job.token == token})
 
@@ -56,7 +55,7 @@ def parse(output: str, *, uid: int, name: str, folder: str, earliest: float) -> 
         _, owner, job_named, submitted, words, partition, nodes, work_dir = cells
         state = words.partition(" ")[0]  # CANCELLED by 123
         recent = re.fullmatch(r"[0-9]{1,12}", submitted) and int(submitted) >= earliest
-        if (owner, job_named, work_dir) != (str(uid), name, folder) or not recent:
+        if (owner, work_dir) != (str(uid), folder) or name not in job_named or not recent:
             continue
         found = Job(
             id=job[0],

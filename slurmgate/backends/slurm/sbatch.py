@@ -17,7 +17,16 @@ _DEADLINE_SLACK = 60  # an attached controller's own queue timeout should come f
 # may print one all the same.
 _JOB_ID = re.compile(r"Submitted batch job ([0-9]{1,10})\b")
 _BARE_ID = re.compile(r"(?m)^([0-9]{1,10})(?:;\S+)?\s*$")
-_COMPLAINT = re.compile(r"sbatch: (?:error: )?(.*\S)")  # a banner may have begun the line
+# A banner may have begun the line, and a site's wrapper may have renamed the program.
+_COMPLAINT = re.compile(r"sbatch[\w.-]*: (?:error: )?(.*\S)")
+_PASSING_LIMIT = re.compile(
+    r"(Max|Grp)Submit|too many (\w+ ){0,2}jobs|try again later|rate.limit", re.IGNORECASE
+)
+_BAD_OPTION = re.compile(
+    r"(unrecognized|invalid) option|option .* (is ambiguous|requires an arg|doesn't allow an arg)"
+    r"|invalid --[\w-]+ (specification|argument)|invalid numeric value",
+    re.IGNORECASE,
+)
 _NO_ANSWER = re.compile(
     r"timed? ?out|unable to contact|zero bytes|connection|communication|temporarily|try again|"
     r"standby|munge|unexpected message|protocol authentication|i/o error",
@@ -53,8 +62,8 @@ def command(
         "array": plan.shards > 1 and f"0-{plan.shards - 1}{throttle}",
         "time": minutes,
         "deadline": f"now+{deadline}minutes",
-        "job-name": job_name(plan.run_key),
-        "comment": comment,
+        "job-name": job_name(plan.run_key, resources.job_name_prefix),
+        "comment": not any(w.startswith("--comment=") for w in resources.sbatch_args) and comment,
         "chdir": folder,
         "output": output_file(folder.replace("%", "%%"), "%A" if plan.shards > 1 else "%j"),
         "open-mode": "append",
@@ -105,7 +114,7 @@ def _gres(resources: Resources) -> str | None:
 
 @frozen
 class Accepted:
-    job_id: str | None  # only a hint: a job is known by its comment
+    job_id: str | None  # only a hint: a job is known by its uid, name and folder
 
 
 @frozen
@@ -125,12 +134,28 @@ def read_answer(answer: Completed) -> Accepted | Rejected | Unclear:
         ids = set(_JOB_ID.findall(answer.stdout) or _BARE_ID.findall(answer.stdout))
         return Accepted(ids.pop() if len(ids) == 1 else None)
     lines = _COMPLAINT.findall(answer.stderr)
+    if not lines:  # a site's wrapper may refuse in its own words, on either stream
+        lines = [
+            line.strip() for line in (answer.stderr or answer.stdout).splitlines() if line.strip()
+        ]
     words = "; ".join(lines[-4:])
     # A site's warnings may come after Slurm's own last word, as well as before it.
     final = [line for line in lines if "submission failed" in line] or lines
-    if not words or answer.status is None or answer.status < 0 or is_passing(final[-1]):
+    killed = answer.status is None or answer.status < 0 or 128 < answer.status < 255
+    printed_id = _JOB_ID.search(answer.stdout)
+    if not words or killed or printed_id or (is_passing(final[-1]) and not is_limit(final[-1])):
         return Unclear(words or answer.words)
     return Rejected(words)
+
+
+def is_limit(refusal: str) -> bool:
+    """Whether the refusal is for a limit on the number of jobs, which passes as others end."""
+    return bool(_PASSING_LIMIT.search(refusal))
+
+
+def is_bad_option(refusal: str) -> bool:
+    """Whether sbatch could not read an option, so that no partition and no retry can help."""
+    return bool(_BAD_OPTION.search(refusal))
 
 
 def is_passing(error: str) -> bool:

@@ -1,15 +1,15 @@
 """Asks squeue about our jobs, with one query for all runs on a connection."""
 
-import contextlib
 import math
 import re
-from collections.abc import Awaitable, Callable, Iterator, Sequence
+from collections.abc import Awaitable, Callable, Sequence
 
 import trio
 from attrs import frozen
 
 from slurmgate.backends.base import UnansweredError
 from slurmgate.backends.slurm.programs import Programs
+from slurmgate.model.errors import InfrastructureError
 from slurmgate.model.text import printable
 from slurmgate.workspace.agent_client import RemoteError
 from slurmgate.workspace.commands import Completed
@@ -18,19 +18,28 @@ from slurmgate.workspace.commands import Completed
 SEPARATOR = "|~|"
 FIELDS = (
     *("ArrayJobID", "ArrayTaskID", "UserID", "State", "Partition", "NodeList"),
-    *("exit_code", "RestartCnt", "PreemptTime", "Name", "Comment", "Reason"),
+    *("exit_code", "RestartCnt", "PreemptTime", "Name", "WorkDir", "Reason"),
+    "Comment",  # last, since a site may put anything there
 )
 
 _NUMBER = re.compile(r"[0-9]{1,10}")
 _TASK_RANGE = re.compile(r"([0-9]{1,10})(?:-([0-9]{1,10})(?::([1-9][0-9]{0,9}))?)?")
-_ROW_START = rf"[0-9]+{re.escape(SEPARATOR)}"
-# The account's other work, such as a sweep of 100,000 tasks, is dropped on the login node.
-_OTHER_JOBS = rf"{_ROW_START}(?!.*{re.escape(SEPARATOR)}slurmgate-)"
+# Rows that hold none of these, such as a sweep of 100,000 tasks, are dropped on the login node.
+_SIGNS_OF_OUR_JOBS = ("/attempt-", "slurmgate")
+_UNKNOWN_OPTION = re.compile(
+    r"(unrecogni[sz]ed|invalid|unknown|illegal|unsupported|no such) (option|argument|job format)"
+    r"|^usage:|not supported",
+    re.IGNORECASE | re.MULTILINE,
+)
 _RETRY_FULL_LISTING = 60.0
 
 
 class TooManyRowsError(UnansweredError):
     """squeue printed more than the agent passes on."""
+
+
+class UnusableSqueueError(InfrastructureError):
+    """The site's squeue is a wrapper that cannot answer our query."""
 
 
 @frozen(kw_only=True)
@@ -47,6 +56,7 @@ class Row:
     restarts: int
     preempted: bool
     name: str
+    folder: str
     comment: str
     reason: str
 
@@ -55,11 +65,10 @@ def parse(output: str) -> list[Row]:
     """Lines that are not rows, such as a site's banner, are skipped."""
     rows = []
     for line in output.split("\n"):
-        cells = dict(
-            zip((*FIELDS, "", "extra"), map(str.strip, line.split(SEPARATOR)), strict=False)
-        )
-        if len(cells) != len(FIELDS) + 1:
+        texts = line.split(SEPARATOR)
+        if len(texts) < len(FIELDS):
             continue
+        cells = dict(zip(FIELDS, map(str.strip, texts), strict=False))
         if _NUMBER.fullmatch(cells["ArrayJobID"]) and _NUMBER.fullmatch(cells["UserID"]):
             restarts = cells["RestartCnt"]
             row = Row(
@@ -73,6 +82,7 @@ def parse(output: str) -> list[Row]:
                 restarts=int(restarts) if _NUMBER.fullmatch(restarts) else 0,
                 preempted=cells["PreemptTime"][:1].isdigit(),
                 name=cells["Name"],
+                folder=cells["WorkDir"],
                 comment=cells["Comment"],
                 reason=cells["Reason"],
             )
@@ -102,17 +112,27 @@ def read_answer(answer: Completed) -> list[Row]:
 
 
 def _require_whole(answer: Completed, has_rows: bool) -> None:
+    has_table = SEPARATOR in answer.stdout
+    own_format = answer.status == 0 and "JOBID" in answer.stdout
+    if not has_table and (own_format or _UNKNOWN_OPTION.search(answer.stderr or answer.stdout)):
+        raise UnusableSqueueError(
+            f"This site's squeue does not take Slurm's own options ({printable(answer.words, 200)})"
+            ". Name the folder of the real commands as bin_dir under [slurm] in slurmgate.toml."
+        )
     failed_quietly = not has_rows and re.search(r"(squeue: |slurm_\w+ )error", answer.stderr)
     if answer.status != 0 or failed_quietly:
         raise UnansweredError(printable(f"squeue failed: {answer.words}", 300))
-    if SEPARATOR not in answer.stdout:
+    if not has_table:
         raise UnansweredError(printable(f"squeue printed no table: {answer.words}", 300))
     if not answer.complete:
         raise TooManyRowsError("squeue listed more of this account's jobs than can be read")
 
 
 class Queue:
-    """The account's slurmgate jobs. Every method raises UnansweredError if it could not ask."""
+    """The account's slurmgate jobs. Every method raises UnansweredError if it could not ask.
+
+    The rows are picked on the login node and not by --name, because a site may rename a job.
+    """
 
     def __init__(self, programs: Programs, poll_floor: float) -> None:
         self._programs, self._poll_floor = programs, poll_floor
@@ -121,46 +141,48 @@ class Queue:
         self._active_runs = 0
         self._being_cancelled: list[str] = []
         self._cancels = _SharedQuery(lambda: self._ask(self._being_cancelled), self._cancel_gap)
+        self._last_cancel: tuple[str, float, Sequence[Row]] = ("", -math.inf, ())
 
-    async def rows(self, name: str, since: float, comment: str = "") -> Sequence[Row]:
-        """The jobs of that name, as seen after `since`.
+    async def rows(self, key: str, folder: str, since: float) -> Sequence[Row]:
+        """The jobs that may be the run's, as seen after `since`.
 
-        If the account has too many to list, ask for this name alone, and drop the rows that lack
-        `comment`. One attempt's rows always fit.
+        If the account has too many to list, ask only for those with that working folder.
         """
+        cancelled, asked_at, rows = self._last_cancel
+        if cancelled == key and asked_at >= since:  # a site may limit the rate of requests
+            return rows
         try:
-            return [row for row in await self._all.rows(since) if row.name == name]
+            return _mentioning(key, await self._all.rows(since))
         except TooManyRowsError:
-            return await self._ask([name], rf"{_ROW_START}(?!.*{re.escape(comment)})")
+            return await self._ask([folder + SEPARATOR])
 
-    async def live_names(self, is_live: Callable[[str], bool]) -> set[str]:
-        """The names of the jobs whose state passes `is_live`."""
+    async def live_folders(self, is_live: Callable[[str], bool]) -> list[str]:
+        """The working folders of the jobs whose state passes `is_live`."""
         try:
             rows = await self._all.rows(trio.current_time())
-            return {row.name for row in rows if is_live(row.state)}
+            return [row.folder for row in rows if is_live(row.state)]
         except TooManyRowsError:  # by default, squeue leaves out the jobs that have ended
-            answer = await self._run(("ArrayJobID", "Name"), unwanted=_OTHER_JOBS)
+            answer = await self._run(("ArrayJobID", "WorkDir"), _SIGNS_OF_OUR_JOBS)
             lines = [line.split(SEPARATOR) for line in answer.stdout.split("\n")]
-            names = {c[1].strip() for c in lines if len(c) == 3 and _NUMBER.fullmatch(c[0].strip())}
-            _require_whole(answer, has_rows=bool(names))
-            return names
+            folders = [c[1].strip() for c in lines if len(c) == 3 and _NUMBER.fullmatch(c[0])]
+            _require_whole(answer, has_rows=bool(folders))
+            return folders
 
-    async def rows_to_cancel(self, name: str) -> Sequence[Row]:
-        """The jobs of that name now. This needs no full listing, and ignores the poll floor."""
-        with self._cancelling(name):
-            try:
-                rows = await self._cancels.rows(trio.current_time())
-            except TooManyRowsError:
-                rows = read_answer(await self._run(FIELDS, f"--name={name}"))
-        return [row for row in rows if row.name == name]
-
-    @contextlib.contextmanager
-    def _cancelling(self, name: str) -> Iterator[None]:
-        self._being_cancelled.append(name)
+    async def rows_to_cancel(self, key: str, max_age: float = 0) -> Sequence[Row]:
+        """The jobs that may be the run's. No full listing comes back, and no poll floor applies."""
+        began = trio.current_time()
+        cancelled, asked_at, rows = self._last_cancel
+        if cancelled == key and asked_at > began - max_age:
+            return rows
+        self._being_cancelled.append(key)
         try:
-            yield
+            rows = _mentioning(key, await self._cancels.rows(began))
+            self._last_cancel = (key, began, rows)
+            return rows
+        except TooManyRowsError:
+            return read_answer(await self._run(FIELDS, [key]))
         finally:
-            self._being_cancelled.remove(name)
+            self._being_cancelled.remove(key)
 
     def _poll_gap(self) -> float:
         """The more runs there are to share a query, the longer each waits for one."""
@@ -173,30 +195,33 @@ class Queue:
         if trio.current_time() < self._too_long_at + _RETRY_FULL_LISTING:
             raise TooManyRowsError("squeue listed too many jobs a moment ago")
         try:
-            rows = await self._ask([])
+            rows = await self._ask(_SIGNS_OF_OUR_JOBS)
         except TooManyRowsError:
             self._too_long_at = trio.current_time()
             raise
         self._active_runs = len({r.name for r in rows if r.state in ("PENDING", "RUNNING")})
         return rows
 
-    async def _ask(self, names: Sequence[str], unwanted: str = _OTHER_JOBS) -> Sequence[Row]:
-        named = [f"--name={','.join(dict.fromkeys(names))}"] if names else []
-        return read_answer(await self._run(FIELDS, "--states=all", *named, unwanted=unwanted))
+    async def _ask(self, signs: Sequence[str]) -> Sequence[Row]:
+        return read_answer(await self._run(FIELDS, signs, "--states=all"))
 
-    async def _run(
-        self, fields: Sequence[str], *options: str, unwanted: str = _OTHER_JOBS
-    ) -> Completed:
-        # With --me, slurmctld sends only this account's jobs. The header is wanted: it shows that
-        # squeue answered, and it ends the line of a site's banner, whose last digits would
-        # otherwise become part of the first job's id.
+    async def _run(self, fields: Sequence[str], signs: Sequence[str], *options: str) -> Completed:
+        """Run squeue, and keep only the rows that hold one of the `signs`."""
+        # With --me, slurmctld sends only this account's jobs, and --local saves a request about
+        # federations. The header is wanted: it shows that squeue answered, and it ends the line of
+        # a site's banner, whose last digits would otherwise become part of the first job's id.
         columns = ",".join(f"{field}:{SEPARATOR}" for field in fields)
-        argv = ("squeue", "--all", "--me", *options, f"--Format={columns}")
+        argv = ("squeue", "--all", "--me", "--local", *options, f"--Format={columns}")
+        unwanted = rf"[0-9]+{re.escape(SEPARATOR)}(?!.*({'|'.join(map(re.escape, signs))}))"
         try:
             # Without SLURM_BITSTR_LEN, a long list of an array's tasks is cut short.
             return await self._programs.run(*argv, unwanted=unwanted, SLURM_BITSTR_LEN="0")
         except RemoteError as error:
             raise UnansweredError(f"squeue could not be started. {error}".rstrip(".")) from None
+
+
+def _mentioning(key: str, rows: Sequence[Row]) -> list[Row]:
+    return [row for row in rows if key in row.name or key in row.folder or key in row.comment]
 
 
 class _SharedQuery:

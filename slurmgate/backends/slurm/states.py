@@ -12,6 +12,7 @@ from slurmgate.model.observations import Job, Stage
 _STAGES = {
     "PENDING": Stage.WAITING,
     "RESV_DEL_HOLD": Stage.WAITING,
+    "CONFIGURING": Stage.WAITING,  # it has nodes, which are not ready
     "RUNNING": Stage.RUNNING,
     "COMPLETED": Stage.COMPLETED,
     "FAILED": Stage.FAILED,
@@ -80,6 +81,14 @@ _WRAPPER_FAILURES = {
 }
 # During a preemption's grace time the job stays RUNNING, and only its steps are signalled.
 _PREEMPTED = "It was preempted, and ended during its grace time."
+COMPLETING = (
+    "it is still COMPLETING, so the site's epilog has not finished or a process cannot be killed"
+)
+_BY_STATE = {
+    "COMPLETING": COMPLETING,
+    "CONFIGURING": "its node is booting or being prepared",
+    "SUSPENDED": "the scheduler has suspended it",
+}
 NEVER_RAN = (
     "Most likely the remote root is not mounted or not writable on the node, or its disk is full. "
     + _UNUSABLE_ROOT
@@ -127,6 +136,8 @@ def to_jobs(row: Row, submission: int, shards: int) -> list[Job]:
 
 
 def _explanation(row: Row) -> str:
+    if row.state in _BY_STATE:
+        return _BY_STATE[row.state]
     if stage(row.state) is Stage.FAILED:
         return _WRAPPER_FAILURES.get(row.exit_code or 0, "")
     return explain(row.reason) if stage(row.state) is Stage.WAITING else ""

@@ -12,7 +12,7 @@ from slurmgate.backends.base import CannotStartError
 from slurmgate.backends.slurm import fallback, ledger, sbatch
 from slurmgate.backends.slurm.ownership import Owner, Tag
 from slurmgate.backends.slurm.programs import NotInstalledError, Programs
-from slurmgate.model.errors import ConnectionLostError
+from slurmgate.model.errors import ConnectionLostError, InputError
 from slurmgate.model.events import Notice, Submitted
 from slurmgate.model.observations import Stage
 from slurmgate.model.text import printable
@@ -31,6 +31,7 @@ class Submitter:
         self._unwidenable: frozenset[int] = frozenset()
         self._last_widened = -math.inf
         self._rejection: tuple[str, str] | None = None  # where and why, if not yet told
+        self._told: set[tuple[str, str]] = set()
 
     async def run(self, task_status: trio.TaskStatus[None]) -> None:
         attempt, reported = self._attempt, False
@@ -52,7 +53,8 @@ class Submitter:
     def _tell_rejection(self, verdict: str = "") -> None:
         """Warn of the last rejection, unless the verdict is about to quote it."""
         rejection, self._rejection = self._rejection, None
-        if rejection and rejection[1] not in verdict:
+        if rejection and rejection[1] not in verdict and rejection not in self._told:
+            self._told.add(rejection)
             message = "Slurm rejected the job for {}: {}.".format(*rejection)
             self._attempt.notify(Notice(message, warning=True))
 
@@ -82,6 +84,7 @@ class Submitter:
             case fallback.Wait(seconds=None):
                 await self._attempt.changed()
             case fallback.Wait(seconds=float() | int() as seconds):
+                self._attempt.see_refusal(step.limit)
                 with trio.move_on_after(seconds + 0.01) as timer:
                     await self._attempt.changed()
                 if timer.cancelled_caught:
@@ -110,6 +113,12 @@ class Submitter:
             raise CannotStartError.because(str(error)) from None
         await folder.note(ledger.answer_note(number), answer)
         await attempt.look()
+        kind, _, words = answer.partition(" ")
+        if kind == ledger.REJECTED and sbatch.is_bad_option(words):
+            raise InputError(
+                f"sbatch does not take an option: {words}. Correct it in the suite's sbatch_args "
+                "or #SBATCH lines, or in --sbatch-arg."
+            )
 
     async def _call_sbatch(self, step: fallback.Submit, number: int) -> str:
         attempt, run = self._attempt, self._attempt.folder.run

@@ -46,8 +46,8 @@ def test_every_command_works_beside_7000_queued_shards(make_lab, tmp_path):
 def test_a_listing_that_is_too_long_to_read_stops_nothing(site):
     """The rows stand for the ended shards of other runs, which Slurm lists one by one."""
     cells = ["9999", "%.0f", str(site.lab.uid), "COMPLETED", "compute-1", "n1", "0", "0", "N/A"]
-    rows = f"seq -f '{'|~|'.join(cells)}|~|slurmgate-other|~|(null)|~|None|~|' 50000"
-    site.shim("squeue", f'$REAL "$@" || exit; [[ $* != *--me*=all* || $* == *--name* ]] || {rows}')
+    rows = f"seq -f '{'|~|'.join(cells)}|~|slurmgate-other|~|/|~|None|~|(null)|~|' 50000"
+    site.shim("squeue", f'$REAL "$@" || exit; [[ $* != *--me*=all* ]] || {rows}')
     assert run(site, "true", run_key="short", output=site.folder / "short").passed
     hold = Hold(site)
     run(site, hold.script, detach=True)

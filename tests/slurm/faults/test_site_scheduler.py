@@ -49,7 +49,7 @@ def test_a_job_that_is_taken_away_is_infrastructure(make_lab, tmp_path, fault):
 
 def test_a_sweep_of_the_same_account_does_not_hide_the_run(site):
     row = "|~|".join(["9999", "%.0f", str(site.lab.uid), "PENDING", "compute-1", "", "0", "0"])
-    sweep = f"seq -f '{row}|~|a-long-sweep|~|(null)|~|Priority|~|' 50000"
+    sweep = f"seq -f '{row}|~|N/A|~|a-long-sweep|~|/sweep|~|Priority|~|(null)|~|' 50000"
     site.shim("squeue", f'$REAL "$@" || exit; [[ $* != *--me* ]] || {sweep}')
     hold = Hold(site)
     run(site, hold.script, detach=True)

@@ -5,7 +5,7 @@ from hypothesis import strategies as st
 from slurmgate.config.directives import from_script, from_words
 from slurmgate.model.errors import InputError
 
-OURS = {"job-name", "output", "error", "comment", "requeue", "array", "wrap", "export", "chdir"}
+OURS = {"job-name", "output", "error", "requeue", "array", "wrap", "export", "chdir"}
 
 
 @given(st.from_regex(r"[a-z0-9][a-z0-9,_-]{0,8}", fullmatch=True))

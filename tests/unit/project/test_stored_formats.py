@@ -93,9 +93,12 @@ def test_the_plan_keeps_its_digest():
 
 
 def test_a_slurm_job_is_still_ours():
-    row = SimpleNamespace(uid=1000, **MARKERS["slurm"])
+    row = SimpleNamespace(
+        uid=1000, folder=f"/srv/lab/home/root/runs/{KEY}/attempt-1", **MARKERS["slurm"]
+    )
     owner = slurm.Owner(1000, "/srv/lab/home/root")
 
+    assert owner.attempt_of(row, KEY) == 1
     assert owner.tag(row, KEY) == slurm.Tag("0123456789abcdef", 1, 0)
 
 

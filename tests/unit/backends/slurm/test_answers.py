@@ -13,12 +13,13 @@ from slurmgate.workspace.commands import Completed
 from tests.support.plans import plan
 
 FAILED = "sbatch: error: Batch job submission failed: "
+FOLDER = "/root/runs/k-1/attempt-1"
 FREE_TEXT = st.text("ab ,:|()=é1", max_size=20).map(str.strip)
 
 
 def line(state="RUNNING", code="0:0", name="slurmgate-k-1", comment="c", reason="None"):
-    cells = ("7", "N/A", "1000", state, "gpu", "n1", code, "0", "N/A", name, comment, reason, "\n")
-    return squeue.SEPARATOR.join(cells)
+    cells = ("7", "N/A", "1000", state, "gpu", "n1", code, "0", "N/A", name, FOLDER)
+    return squeue.SEPARATOR.join((*cells, reason, comment, "\n"))
 
 
 def test_the_sbatch_command_line():
@@ -61,6 +62,10 @@ def test_a_job_id_is_found_among_banners(number, suffix, banner):
             sbatch.Unclear,
         ),
         (1, FAILED + "Unable to contact slurm controller (connect failure)", sbatch.Unclear),
+        (1, "sbatch.bin: error: Batch job submission failed: No", sbatch.Rejected),
+        (2, "Your project may not use this partition.", sbatch.Rejected),
+        (1, "Too many jobs; try again later", sbatch.Rejected),
+        (137, "Killed", sbatch.Unclear),
         (None, "sbatch: a site's warning", sbatch.Unclear),
         (1, "", sbatch.Unclear),
     ],
@@ -118,18 +123,27 @@ def test_only_documented_ends_are_ends():
     assert [s for s in f"{ends} {others}".split() if states.stage(s).ended] == ends.split()
 
 
-def test_a_job_is_ours_only_by_uid_name_and_comment():
+def test_a_job_is_ours_only_by_uid_name_and_folder():
     owner, tag = Owner(1000, "/root"), Tag("abc", 1, 2)
-    (row,) = squeue.parse(line(comment=owner.comment("k-1", tag)))
-    assert owner.tag(row, "k-1") == tag
-    assert Owner(1000, "/other").tag(row, "k-1") is None
+    (row,) = squeue.parse(line(comment=f"site: {owner.comment('k-1', tag)};more\nlines"))
+    assert (owner.attempt_of(row, "k-1"), owner.tag(row, "k-1")) == (1, tag)
+    assert owner.attempt_of(evolve(row, comment="", name="site-slurmgate-k-1"), "k-1") == 1
+    assert Owner(1000, "/other").attempt_of(row, "k-1") is None
     for change in (
         {"uid": 1},
-        {"name": "slurmgate-k-10"},
-        {"comment": row.comment + "x"},
-        {"comment": owner.comment("k-10", tag)},
+        {"name": "another"},
+        {"folder": f"{FOLDER}/work"},
+        {"folder": "/root/runs/k-1"},
+        {"name": "slurmgate-k-10", "folder": "/root/runs/k-10/attempt-1"},
     ):
-        assert owner.tag(evolve(row, **change), "k-1") is None
+        assert owner.attempt_of(evolve(row, **change), "k-1") is None
+
+
+@given(st.sets(st.integers(0, 999), min_size=1))
+def test_the_queued_tasks_of_an_array_are_read_from_one_row(tasks):
+    text = ",".join(map(str, sorted(tasks))) + ",1000-1004:2%3"
+    (row,) = squeue.parse(line(state="PENDING").replace("N/A", text, 1))
+    assert {job.shard for job in states.to_jobs(row, 0, 1000)} == tasks | {1000, 1002, 1004}
 
 
 @given(st.text("ab 19;\n", max_size=20))
