@@ -1,6 +1,5 @@
 """Read JUnit reports in bounded memory. They come from the job and may hold anything."""
 
-import contextlib
 import hashlib
 import os
 from collections.abc import Iterable, Mapping, Sequence
@@ -13,19 +12,26 @@ from defusedxml.ElementTree import DefusedXMLParser
 
 from slurmgate.agent import globs
 from slurmgate.evidence.confined import Confined
+from slurmgate.evidence.tally import MAX_FAILURES, Case, Tally
 from slurmgate.model.observations import ShardTests
-from slurmgate.model.result import Failure, Tests
+from slurmgate.model.result import Tests
 from slurmgate.model.text import printable
 
 MAX_REPORT = 256 << 20
-MAX_FAILURES = 100  # how many failures are named; all are counted
 
 _MAX_DEPTH = 100
 _MAX_TAG = 16 << 20
 _MAX_NAMES = 10_000  # the parser keeps every distinct tag and attribute name
 _MAX_MESSAGE = 500
 _SUITES = ("testsuites", "testsuite")
-# CTest counts a test that it could not start as failed, but reports it as skipped.
+# Surefire's other tries of a test, and the attribute of the suite that may count each.
+_TRIES = {
+    "flakyfailure": "failures",
+    "flakyerror": "errors",
+    "rerunfailure": "failures",
+    "rerunerror": "errors",
+}
+# CTest's words for a test that it could not start, which outlive a conversion that drops `status`.
 _NOT_STARTED = ("Unable to find executable", "Required Files Missing", "Fixture dependency failed")
 
 
@@ -66,15 +72,16 @@ def merge(parts: Sequence[ShardTests]) -> ShardTests:
 
 def parse(file: BinaryIO) -> ShardTests:
     """Count the tests in one report. Raise ValueError if it is unusable or has a DTD or entity."""
-    tally = _Tally()
-    parser = DefusedXMLParser(target=tally, forbid_dtd=True)
+    tally = Tally()
+    reader = _CaseReader(tally)
+    parser = DefusedXMLParser(target=reader, forbid_dtd=True)
     size = quiet = 0
     try:
         while data := file.read(1 << 20):
-            tally.saw_event = False
+            reader.saw_event = False
             # People and tools put a blank line before the declaration, where XML allows none.
             parser.feed(data if size else data.removeprefix(b"\xef\xbb\xbf").lstrip(b" \t\r\n"))
-            size, quiet = size + len(data), 0 if tally.saw_event else quiet + len(data)
+            size, quiet = size + len(data), 0 if reader.saw_event else quiet + len(data)
             if size > MAX_REPORT or quiet > _MAX_TAG:
                 raise ValueError("it is over 256 MiB, or has a tag over 16 MiB")
         parser.close()
@@ -82,26 +89,21 @@ def parse(file: BinaryIO) -> ShardTests:
         raise ValueError("it has a DOCTYPE or an entity, which no report needs") from None
     except (ParseError, LookupError) as error:
         raise ValueError(f"it is not well-formed XML ({error})") from None
-    # A suite can declare errors that no case shows, as when its set-up failed.
-    failed = max(tally.failed, tally.declared_failed)
-    return ShardTests(
-        tests=Tests(max(tally.total, failed), failed, tally.skipped), failures=tuple(tally.failures)
-    )
+    counts = tally.finish()
+    tests = Tests(max(counts.total, counts.failed), counts.failed, counts.skipped)
+    return ShardTests(tests=tests, failures=tuple(counts.failures))
 
 
-class _Tally:
-    """Counts tests from the parser's events, without building a tree."""
+class _CaseReader:
+    """Turns the parser's events into suites and cases for the tally, without building a tree."""
 
-    def __init__(self) -> None:
-        self.total = self.failed = self.skipped = self.declared_failed = 0
-        self.failures: list[Failure] = []
+    def __init__(self, tally: Tally) -> None:
         self.saw_event = False
+        self._tally = tally
         self._open: list[str] = []
-        self._declared = [[0, 0]]  # for each open suite: what it declares, and what its children do
         self._names: set[str] = set()
-        self._case: Mapping[str, str] = {}
-        self._message: str | None = None
-        self._wants_text = self._skip = False
+        self._case = Case()
+        self._wants_text = False
 
     def start(self, tag: str, attributes: Mapping[str, str]) -> None:
         self.saw_event = True
@@ -114,63 +116,59 @@ class _Tally:
         parent = self._open[-1] if self._open else ""
         self._open.append(name)
         if name in _SUITES:
-            self._declared.append(
-                [sum(_count(attributes.get(n)) for n in ("failures", "errors")), 0]
-            )
+            self._tally.open_suite(attributes)
         elif name == "testcase":
-            self._case = attributes
-            states = {attributes.get(key, "").strip().lower() for key in ("status", "result")}
-            self._skip = bool(states & {"notrun", "disabled", "skipped"})
-        elif (
-            name in ("failure", "error")
-            and parent in ("testcase", *_SUITES)
-            and self._message is None
-        ):
-            self._message = attributes.get("message", "")[:_MAX_MESSAGE]
-            self._wants_text = not self._message
-        elif name == "skipped":
-            self._skip = True
-            if self._message is None and attributes.get("message") in _NOT_STARTED:
-                self._message = attributes["message"]
+            self._case.attributes = attributes
+            states = {_word(attributes, "status"), _word(attributes, "result")}
+            self._case.skipped = bool(states & {"notrun", "disabled", "skipped"})
+        elif self._case.message is None and _fails(name, attributes, parent, self._case):
+            self._case.message = attributes.get("message", "")[:_MAX_MESSAGE]
+            self._wants_text = not self._case.message
+        elif name == "skipped" and not _is_expected_failure(attributes):
+            self._case.skipped = True
+        if name in _TRIES and parent == "testcase":
+            self._case.tries[_TRIES[name]] += 1
 
     def data(self, text: str) -> None:
         self.saw_event = True
-        if self._wants_text and self._message is not None:
-            self._message = (self._message + text).lstrip()[:_MAX_MESSAGE]
+        if self._wants_text and self._case.message is not None:
+            self._case.message = (self._case.message + text).lstrip()[:_MAX_MESSAGE]
 
     def end(self, tag: str) -> None:
-        name, self._wants_text = self._open.pop(), False
+        name, case, self._wants_text = self._open.pop(), self._case, False
         if name in _SUITES:
-            declared = max(self._declared.pop())
-            self._declared[-1][1] += declared
-            self.declared_failed = self._declared[0][1]
-        elif name == "testcase" or (self._message is not None and "testcase" not in self._open):
-            self._count_case()
+            self._tally.close_suite()
+        elif name == "testcase" or (case.message is not None and "testcase" not in self._open):
+            if case.message is None and _word(case.attributes, "status") in ("fail", "failed"):
+                case.message = ""
+            self._tally.add_case(case)
+            self._case = Case()
 
     def close(self) -> None:
         """The parser calls this at the end."""
 
-    def _count_case(self) -> None:
-        case = self._case
-        if self._message is None and case.get("status", "").strip().lower() in ("fail", "failed"):
-            self._message = ""
-        self.total += 1
-        self.failed += self._message is not None
-        self.skipped += self._skip and self._message is None
-        if self._message is not None and len(self.failures) < MAX_FAILURES:
-            parts = dict.fromkeys((case.get("classname"), case.get("name")))  # CTest repeats it
-            name = ".".join(filter(None, parts)) or "(the suite)"
-            file = case.get("file", "")[:300] or None
-            self.failures.append(
-                Failure(name[:300], self._message.strip(), file, _count(case.get("line")) or None)
-            )
-        self._case, self._message, self._skip = {}, None, False
+
+def _fails(name: str, attributes: Mapping[str, str], parent: str, case: Case) -> bool:
+    """Whether this element says that its case, or else its suite, has failed."""
+    if name != "skipped":
+        # Surefire writes rerun* only for a test that never passed, and flaky* for one that did.
+        failing = ("failure", "error", "rerunfailure", "rerunerror")
+        return name in failing and parent in ("testcase", *_SUITES)
+    # CTest writes a test that it could not run as a skip, and counts it as failed unless the
+    # test asked to be skipped. GoogleTest has `notrun` too, but with a `result`.
+    reason = attributes.get("message", "")
+    if _word(case.attributes, "status") == "notrun" and "result" not in case.attributes:
+        return not reason.startswith("SKIP_") and reason != "Disabled"
+    return reason in _NOT_STARTED
 
 
-def _count(text: str | None) -> int:
-    with contextlib.suppress(ValueError):
-        return max(int((text or "").strip()[:12]), 0)
-    return 0
+def _is_expected_failure(skip: Mapping[str, str]) -> bool:
+    """Whether pytest ran the test and it failed as marked. With `run=False` it did not run."""
+    return skip.get("type") == "pytest.xfail" and not skip.get("message", "").startswith("[NOTRUN]")
+
+
+def _word(attributes: Mapping[str, str], name: str) -> str:
+    return attributes.get(name, "").strip().lower()
 
 
 def _matches_object_id(file: BinaryIO, oid: str) -> bool:

@@ -3,7 +3,7 @@
 import contextlib
 import filecmp
 import os
-from typing import Any, BinaryIO, List
+from typing import Any, BinaryIO, Dict, List
 
 from .. import artifacts, files
 from .attempt import JobAttempt
@@ -23,32 +23,46 @@ def reported(attempt: JobAttempt) -> bool:
 
 
 def has_failed_test(report: BinaryIO) -> bool:
+    """Whether a case failed for good. Of ReFrame's runs only the last counts, as it may retry."""
     try:
         from xml.parsers import expat  # a minimal Python may lack it
     except ImportError:
         return False
     path: List[str] = []
-    failed = False
+    failed = failed_in_run = False
+    run_depth = 0  # of the open run of ReFrame, if there is one
 
-    def start(tag: str, attributes: Any) -> None:
-        nonlocal failed
+    def start(tag: str, attributes: Dict[str, str]) -> None:
+        nonlocal failed, failed_in_run, run_depth
         path.append(tag.rpartition("}")[2])
         if path[0] not in ("testsuite", "testsuites"):
             raise ValueError("not a report")
-        failed = failed or path[-2:] in (["testcase", "failure"], ["testcase", "error"])
+        if attributes.get("package") == "reframe":
+            run_depth, failed_in_run = len(path), False
+        elif path[-2:] in (["testcase", "failure"], ["testcase", "error"]):
+            if run_depth:
+                failed_in_run = True
+            else:
+                failed = True
+
+    def end(tag: str) -> None:
+        nonlocal run_depth
+        if len(path) == run_depth:
+            run_depth = 0
+        path.pop()
 
     def refuse(*declaration: Any) -> None:
         raise ValueError("a DOCTYPE can define entities")
 
     parser = expat.ParserCreate(namespace_separator="}")
     parser.StartElementHandler = start
-    parser.EndElementHandler = lambda tag: path.pop()
+    parser.EndElementHandler = end
     parser.StartDoctypeDeclHandler = refuse
     try:
         parser.ParseFile(report)
     except (expat.ExpatError, LookupError, ValueError):
         return False
-    return failed
+    return failed or failed_in_run
 
 
 def _same(report: str, staged: str) -> bool:

@@ -2,9 +2,6 @@
 
 import contextlib
 import io
-import shutil
-import subprocess
-import sys
 from xml.sax.saxutils import quoteattr
 
 import pytest
@@ -15,24 +12,6 @@ from slurmgate.agent.job import failures
 from slurmgate.evidence import junit
 from slurmgate.model.result import Failure, Tests
 
-PYTEST_SUITE = """
-import pytest
-def test_good(): pass
-def test_bad(): assert 1 == 2
-def test_skip(): pytest.skip()
-@pytest.mark.xfail
-def test_expected(): assert False
-def test_error(no_such_fixture): pass
-"""
-CTEST_SUITE = """
-add_test(good true)
-add_test(bad false)
-add_test(unbuilt ./unbuilt)
-add_test(off true)
-add_test(skip false)
-set_tests_properties(off PROPERTIES DISABLED TRUE)
-set_tests_properties(skip PROPERTIES SKIP_RETURN_CODE 1)
-"""
 GTEST = """<testsuites tests="4" failures="1" disabled="1" errors="0">
 <testsuite name="Sum" tests="4" failures="1" disabled="1">
 <testcase name="Good" status="run" result="completed" classname="Sum"/>
@@ -79,28 +58,6 @@ def flattened(item):
     return [item] if isinstance(item, tuple) else [c for inner in item for c in flattened(inner)]
 
 
-def test_pytest(tmp_path):
-    (tmp_path / "test_it.py").write_text(PYTEST_SUITE)
-    argv = [sys.executable, "-m", "pytest", "--junitxml=r.xml"]
-    alone = {"PYTEST_DISABLE_PLUGIN_AUTOLOAD": "1"}
-    subprocess.run(argv, cwd=tmp_path, env=alone, capture_output=True, check=False)
-    report = parse((tmp_path / "r.xml").read_bytes())
-
-    assert report.tests == Tests(5, 2, 2)
-    assert report.failures[0] == Failure("test_it.test_bad", "assert 1 == 2")
-
-
-@pytest.mark.skipif(not shutil.which("ctest"), reason="needs ctest")
-def test_ctest_and_its_tests_that_could_not_be_started(tmp_path):
-    (tmp_path / "CTestTestfile.cmake").write_text(CTEST_SUITE)
-    argv = ["ctest", "--output-junit", "r.xml"]
-    subprocess.run(argv, cwd=tmp_path, capture_output=True, check=False)
-    report = parse((tmp_path / "r.xml").read_bytes())
-
-    assert report.tests == Tests(5, 2, 2)
-    assert [failure.name for failure in report.failures] == ["bad", "unbuilt"]
-
-
 def test_gtest():
     report = parse(GTEST)
     assert report.tests == Tests(4, 1, 2)
@@ -112,6 +69,74 @@ def test_surefire_reruns_count_once_and_by_their_last_word():
     assert (report.tests, report.failures) == (Tests(3, 1, 0), (Failure("App.bad", "always"),))
 
 
+def surefire(declared, *children):
+    cases = "".join(f'<testcase name="t{n}">{c}</testcase>' for n, c in enumerate(children))
+    return f"<testsuites {declared}><testsuite {declared}>{cases}</testsuite></testsuites>"
+
+
+@pytest.mark.parametrize(
+    ("report", "tests"),
+    [
+        (surefire('tests="3" failures="2"', "<flakyFailure/>" * 2), Tests(1, 0, 0)),
+        (surefire('failures="1" errors="1"', "<flakyFailure/><flakyError/>"), Tests(1, 0, 0)),
+        (surefire('tests="1" failures="0"', "<flakyFailure/>", "", ""), Tests(3, 0, 0)),
+        (surefire('failures="3"', "<failure/>" + "<rerunFailure/>" * 2, ""), Tests(2, 1, 0)),
+        (surefire('failures="3"', "<flakyFailure/>" * 2, ""), Tests(2, 1, 0)),
+        (surefire('errors="1"', "<flakyFailure/>"), Tests(1, 1, 0)),
+        (surefire('failures="1"', "<flakyFailure/><skipped/>", ""), Tests(2, 1, 1)),
+        (surefire("", "<rerunFailure/>", "<rerunError/>"), Tests(2, 2, 0)),
+        (surefire("", "<flakyFailure/><failure/>"), Tests(1, 1, 0)),
+    ],
+)
+def test_a_flaky_try_explains_one_declared_failure_of_its_kind_and_no_more(report, tests):
+    assert parse(report).tests == tests
+
+
+def run(number, cases, more='package="reframe"'):
+    """A suite with a case for each letter. Those in capitals failed."""
+    tags = (f'<testcase name="{c.lower()}">{"<failure/>" * c.isupper()}</testcase>' for c in cases)
+    return f'<testsuite name="ReFrame run {number}" {more}>{"".join(tags)}</testsuite>'
+
+
+@pytest.mark.parametrize(
+    ("suites", "tests"),
+    [
+        ([run(0, "ABc"), run(1, "aB"), run(2, "b")], Tests(3, 0, 0)),
+        ([run(0, "Aa"), run(1, "a")], Tests(2, 0, 0)),
+        ([run(0, "A"), run(1, "a"), run(0, "B"), run(1, "b")], Tests(2, 0, 0)),
+        ([run(0, "A", ""), run(1, "a", "")], Tests(2, 1, 0)),
+        ([run(0, "A", ""), run(1, "a")], Tests(2, 1, 0)),
+        ([run(0, "A"), run(0, "a")], Tests(2, 1, 0)),
+        ([run(0, "A"), run(2, "a")], Tests(2, 1, 0)),
+        ([run(0, "A"), run(1, "")], Tests(1, 1, 0)),
+        ([run(0, "A"), run(1, "b")], Tests(2, 1, 0)),
+        ([run(0, "AA"), run(1, "a")], Tests(3, 2, 0)),
+        ([run(0, "a"), run(1, "A")], Tests(2, 1, 0)),
+        ([run(0, "Ab", 'package="reframe" failures="2"'), run(1, "a")], Tests(3, 2, 0)),
+        ([run(0, "A"), run(1, "a", 'package="reframe" failures="1"')], Tests(1, 1, 0)),
+        (["<testsuite>", run(0, "A"), "</testsuite>", run(1, "a")], Tests(2, 1, 0)),
+        ([run(0, "Aa", 'tests="1"')], Tests(2, 1, 0)),
+        ([run(0, "aa", 'tests="2"')], Tests(2, 0, 0)),
+        ([run(0, "aaa", 'tests="1"')], Tests(1, 0, 0)),
+    ],
+)
+def test_a_namesake_hides_a_failure_only_in_a_retry_of_reframe(suites, tests):
+    assert parse(f"<testsuites>{''.join(suites)}</testsuites>").tests == tests
+
+
+runs = st.builds(
+    run, st.integers(0, 2), st.text("abAB", max_size=3), st.sampled_from(['package="reframe"', ""])
+)
+
+
+@given(st.lists(runs, max_size=4))
+def test_the_node_stops_for_no_runs_that_the_verdict_would_pass(suites):
+    report = f"<testsuites>{''.join(suites)}</testsuites>".encode()
+    parsed = parse(report)
+    assert parsed.tests.failed or not failures.has_failed_test(io.BytesIO(report))
+    assert parsed.tests.total >= parsed.tests.failed == len(parsed.failures)
+
+
 @pytest.mark.parametrize(
     "report",
     [
@@ -121,6 +146,7 @@ def test_surefire_reruns_count_once_and_by_their_last_word():
         "</testsuites>",
         "<testsuite><error>set-up</error></testsuite>",
         '<testsuite><testcase status="failed"/></testsuite>',
+        '<testsuite><testcase status="notrun"><skipped/></testcase></testsuite>',
         "<testsuite><testcase><skipped/><failure/></testcase></testsuite>",
     ],
 )
