@@ -36,7 +36,8 @@ slurm:
         bash scripts/install.sh "$GATE/venv" # with hash-pinned dependencies
       )
   script:
-    - git worktree add -q --detach -- "$GATE/candidate" "${SOURCE_SHA:-$CI_COMMIT_SHA}"
+    # slurmgate reads only git's objects. A checkout would run git-lfs, which the image may lack.
+    - git worktree add -q --no-checkout --detach -- "$GATE/candidate" "${SOURCE_SHA:-$CI_COMMIT_SHA}"
     - |
       "$GATE/venv/bin/python" -I -m slurmgate setup-ssh --directory "$GATE/ssh"
     - |

@@ -1,5 +1,6 @@
 """The files that init writes run on the lab."""
 
+import hashlib
 import os
 import subprocess
 import sys
@@ -9,7 +10,22 @@ import yaml
 from slurmgate.config.starter import GITLAB
 
 
+def with_lfs_but_no_git_lfs(repo, content):
+    """Commit an LFS file, and leave the checkout as a runner's helper does for the job's image."""
+    oid = hashlib.sha256(content).hexdigest()
+    pointer = f"version https://git-lfs.github.com/spec/v1\noid sha256:{oid}\nsize {len(content)}\n"
+    repo.commit({".gitattributes": "*.bin filter=lfs -text\n", "weights.bin": pointer})
+    stored = repo.path / ".git/lfs/objects" / oid[:2] / oid[2:4] / oid
+    stored.parent.mkdir(parents=True)
+    stored.write_bytes(content)
+    hook = repo.path / ".git/hooks/post-checkout"
+    hook.parent.mkdir(exist_ok=True)
+    hook.write_text("#!/bin/sh\necho 'git-lfs was not found on your path' >&2\nexit 2\n")
+    hook.chmod(0o755)
+
+
 def test_the_gitlab_job_and_config_run_as_written(site, tmp_path):
+    with_lfs_but_no_git_lfs(site.repo, b"real weights")
     assert "Next:" in site.cli("init", "--gitlab").stdout
     files = {n: (site.repo.path / n).read_text() for n in ("slurmgate.toml", GITLAB.path)}
     candidate, controller = site.repo.head, site.repo.commit(files)
@@ -26,6 +42,7 @@ def test_the_gitlab_job_and_config_run_as_written(site, tmp_path):
         "CI_JOB_ID": site.key,
         "CI_COMMIT_SHA": controller,
         "SOURCE_SHA": candidate,
+        "SLURMGATE_ARTIFACT": "weights.bin",
         "SLURM_UID": str(site.lab.uid),
         "SLURMGATE_REMOTE_ROOT": str(site.root),
     }
@@ -37,4 +54,5 @@ def test_the_gitlab_job_and_config_run_as_written(site, tmp_path):
     assert site.result(output)["outcome"] == "passed"
     assert site.result(output)["source"]["admission"] == "branch"
     assert f"Commit {candidate} is on" in site.log(output)
+    assert (output / "artifacts/weights.bin").read_bytes() == b"real weights"
     assert not gate.exists()
