@@ -23,6 +23,25 @@ _CLUSTER_FLAGS = (*CONNECTION_FIELDS, "remote_root")
 # In these pipelines, the CI's own commit is an unreviewed change.
 _GITHUB_UNREVIEWED = ("pull_request", "pull_request_review", "pull_request_review_comment")
 _GITLAB_UNREVIEWED = ("merge_request_event", "external_pull_request_event")
+# Other CI systems set one of these in the build of a proposed change. Some say "false" in the rest.
+_CHANGE_VARIABLES = (
+    "BITBUCKET_PR_ID",
+    "BUILDKITE_PULL_REQUEST",
+    "CHANGE_ID",  # Jenkins, in a multibranch pipeline
+    "ghprbPullId",  # Jenkins, with the GitHub Pull Request Builder
+    "gitlabMergeRequestIid",  # Jenkins, with the GitLab plugin
+    "CIRCLE_PULL_REQUEST",
+    "CIRCLE_PR_NUMBER",  # from a fork
+    "CI_COMMIT_PULL_REQUEST",  # Woodpecker
+    "DRONE_PULL_REQUEST",
+    "SYSTEM_PULLREQUEST_PULLREQUESTID",  # Azure Pipelines
+    "TRAVIS_PULL_REQUEST",
+)
+_CHANGE_EVENTS = {
+    "BUILD_REASON": "PullRequest",  # Azure Pipelines
+    "CI_PIPELINE_EVENT": "pull_request",  # Woodpecker
+    "DRONE_BUILD_EVENT": "pull_request",
+}
 
 
 def invocation(environment: Mapping[str, str] = os.environ) -> Invocation:
@@ -34,8 +53,15 @@ def invocation(environment: Mapping[str, str] = os.environ) -> Invocation:
         unreviewed_pipeline=get("GITHUB_EVENT_NAME") in _GITHUB_UNREVIEWED
         or get("CI_PIPELINE_SOURCE") in _GITLAB_UNREVIEWED
         or bool(get("CI_MERGE_REQUEST_ID")),  # a child pipeline has the source parent_pipeline
+        pull_request_sign=_pull_request_sign(environment),
         secret_source=environment,
     )
+
+
+def _pull_request_sign(environment: Mapping[str, str]) -> str | None:
+    signs = [name for name in _CHANGE_VARIABLES if environment.get(name, "") not in ("", "false")]
+    signs += [name for name, event in _CHANGE_EVENTS.items() if environment.get(name) == event]
+    return signs[0] if signs else None
 
 
 def signing_key() -> str | None:

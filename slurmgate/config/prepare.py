@@ -24,6 +24,10 @@ MAX_SHARDS = 1000
 
 _RUN_KEY = re.compile(r"[A-Za-z0-9][A-Za-z0-9_-]{0,95}")
 _OVERHEAD = 900  # for staging and collection, in the default controller timeout
+_PULL_REQUEST = (
+    "{} shows that this is a pull-request build, whose own commit and config are unreviewed. "
+    "The run is recorded as unreviewed; pass --allow-unreviewed to say that you mean it."
+)
 
 
 @frozen(kw_only=True)
@@ -80,6 +84,8 @@ def prepare(
         withheld=provenance.holding_secrets(plan, values.values()),
     )
     plan, warnings = evolve(plan, provenance=known), _warnings(project, sbatch)
+    if invocation.pull_request_sign and not request.allow_unreviewed:
+        warnings += (_PULL_REQUEST.format(invocation.pull_request_sign),)
     return Prepared(plan=plan, source=source, cluster=cluster, warnings=warnings, secrets=values)
 
 

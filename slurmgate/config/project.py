@@ -79,6 +79,7 @@ class Project:
             source_branch=request.source_branch,
             allow_unreviewed=request.allow_unreviewed,
             unreviewed_pipeline=invocation.unreviewed_pipeline,
+            unreviewed_controller=invocation.pull_request_sign is not None,
         )
 
     def complete(self, cluster: C) -> C:

@@ -79,5 +79,6 @@ class Invocation:
 
     ci_sha: str | None = None
     ci_job: str | None = None
-    unreviewed_pipeline: bool = False
+    unreviewed_pipeline: bool = False  # GitHub's or GitLab's, which is refused
+    pull_request_sign: str | None = None  # the variable that shows another CI's, which runs
     secret_source: Mapping[str, str] = field(factory=dict, repr=False)

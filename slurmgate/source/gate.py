@@ -46,6 +46,7 @@ def admit(
     source_branch: str | None,
     allow_unreviewed: bool,
     unreviewed_pipeline: bool,
+    unreviewed_controller: bool = False,
 ) -> AdmittedSource:
     """Admit the candidate or refuse it. Only the controller checkout's history is evidence."""
     if source_sha is not None:
@@ -76,6 +77,8 @@ def admit(
             _tree_of(source, sha)  # a mistyped SHA is not a question of review
         _require_controller_ancestor(controller, sha)
         admission = "controller"
+    if unreviewed_controller:  # it passed, but by rules that the change itself could write
+        admission, branch = "unreviewed", None
 
     values = (sha, _tree_of(source, sha), admission, branch, source)
     admitted = object.__new__(AdmittedSource)
