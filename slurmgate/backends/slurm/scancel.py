@@ -1,7 +1,7 @@
 """Cancels a run's jobs, and watches the queue until they are gone."""
 
 import math
-from collections.abc import Awaitable, Callable, Collection, Mapping, Sequence
+from collections.abc import Awaitable, Callable, Collection, Sequence
 
 import trio
 
@@ -17,7 +17,8 @@ from slurmgate.model.plan import Resources
 from slurmgate.model.text import printable
 from slurmgate.workspace.channel import caller
 
-_REPEAT_AFTER = 5.0  # a site may limit the rate of requests, and each scancel makes several
+_FIRST_PAUSE = 0.3
+_REPEAT_AFTER = 5.0
 _EXPLAIN_AFTER = 3.0
 
 
@@ -29,14 +30,17 @@ class Cancellation:
     ) -> None:
         self._key, self._attempt, self._owner = key, attempt, owner
         self._name = job_name(key, resources.job_name_prefix)
-        self._cancelled_at: dict[str, float] = {}
+        self._next_try: dict[str, float] = {}
         self._told: set[str] = set()
 
     async def run(
         self, programs: Programs, queue: Queue, shows_life: Callable[[], Awaitable[bool]]
     ) -> None:
         began, attempt = trio.current_time(), self._attempt
-        for pause in backoff.pauses(0.15, 5.0, factor=1.8):
+        # A site may limit the rate of requests, so a listing from a moment ago saves the first.
+        if await self._cancel_listed(programs, queue.recent_rows(self._key)):
+            await trio.sleep(_FIRST_PAUSE)
+        for pause in backoff.pauses(_FIRST_PAUSE, 5.0, factor=1.8):
             try:
                 rows = await queue.rows_to_cancel(self._key)
             except (NotInstalledError, UnansweredError, UnusableSqueueError) as error:
@@ -50,23 +54,23 @@ class Cancellation:
                 self._warn(f"{error}. Still trying to cancel.")
                 await trio.sleep(pause)
                 continue
-            live = [row for row in rows if self._is_ours(row) and states.is_live(row.state)]
-            running = {row.job: row.name for row in live if row.state != "COMPLETING"}
-            await self._scancel(programs, running)
+            await self._cancel_listed(programs, rows)  # first, in case the disk hangs
             unlisted = await self._cancel_unlisted(programs, rows)
-            if (
-                not live
-                and not self._may_yet_appear(rows)
-                and not (unlisted and await shows_life())
-            ):
+            live = await self._cancel_listed(programs, rows)  # the folder may have named more
+            if not (live or self._may_yet_appear(rows) or (unlisted and await shows_life())):
                 return
-            if live and not running and trio.current_time() > began + _EXPLAIN_AFTER:
+            if {row.state for row in live} == {
+                "COMPLETING"
+            } and trio.current_time() > began + _EXPLAIN_AFTER:
                 self._warn(f"Job {live[0].job} on {live[0].nodes}: {states.COMPLETING}.")
             await trio.sleep(pause)
 
     async def cancel_only(self, tokens: Collection[str], programs: Programs) -> None:
-        """Try once to cancel these jobs. One that the site has renamed is left for `run`."""
-        await self._scancel(programs, dict.fromkeys(tokens, self._name))
+        """Try once to cancel jobs that squeue has not just listed.
+
+        The name and user make scancel itself refuse an id that has come to mean another job.
+        """
+        await self._scancel(programs, tokens, f"--name={self._name}", f"--user={self._owner.uid}")
 
     def _is_ours(self, row: Row) -> bool:
         attempt, number = self._attempt, self._owner.attempt_of(row, self._key)
@@ -80,6 +84,12 @@ class Cancellation:
         seen = {self._owner.submission_of(row, attempt) for row in rows}
         return tracking.may_yet_appear(attempt.snapshot, seen)
 
+    async def _cancel_listed(self, programs: Programs, rows: Sequence[Row]) -> list[Row]:
+        """Cancel those of the rows that are ours and have not ended, and return them."""
+        live = [row for row in rows if self._is_ours(row) and states.is_live(row.state)]
+        await self._scancel(programs, {row.job for row in live if row.state != "COMPLETING"})
+        return live
+
     async def _cancel_unlisted(self, programs: Programs, rows: Sequence[Row]) -> bool:
         """Cancel by the ids that sbatch printed, since a site's squeue may answer from a cache.
 
@@ -89,20 +99,16 @@ class Cancellation:
             return False
         reported = tracking.reported_ids(await self._attempt.look())
         unlisted = set(reported) - {row.job for row in rows}
-        await self._scancel(programs, dict.fromkeys(sorted(unlisted), self._name))
+        await self.cancel_only(unlisted, programs)
         return bool(unlisted)
 
-    async def _scancel(self, programs: Programs, names: Mapping[str, str]) -> None:
-        """The name and user make scancel itself refuse an id that has come to mean another job."""
+    async def _scancel(self, programs: Programs, jobs: Collection[str], *filters: str) -> None:
+        """With filters, scancel first fetches the whole cluster's jobs."""
         now = trio.current_time()
-        due = [job for job in names if now > self._cancelled_at.get(job, -math.inf) + _REPEAT_AFTER]
-        for name in {names[job] for job in due}:
-            jobs = [job for job in due if names[job] == name]
-            answer = await programs.run(
-                "scancel", f"--name={name}", f"--user={self._owner.uid}", *jobs
-            )
-            if answer.status == 0:
-                self._cancelled_at |= dict.fromkeys(jobs, now)
+        if due := sorted(job for job in jobs if now > self._next_try.get(job, -math.inf)):
+            answer = await programs.run("scancel", *filters, *due)
+            pause = _REPEAT_AFTER if answer.status == 0 else 1.0
+            self._next_try |= dict.fromkeys(due, now + pause)
 
     def _warn(self, message: str) -> None:
         if message not in self._told:

@@ -156,6 +156,10 @@ class Queue:
         except TooManyRowsError:
             return await self._ask([folder + SEPARATOR])
 
+    def recent_rows(self, key: str) -> Sequence[Row]:
+        """The run's rows in the last full listing, if that was a moment ago. Asks nothing."""
+        return _mentioning(key, self._all.answer_since(trio.current_time() - 3))
+
     async def live_folders(self, is_live: Callable[[str], bool]) -> list[str]:
         """The working folders of the jobs whose state passes `is_live`."""
         try:
@@ -234,6 +238,10 @@ class _SharedQuery:
         self._asking = trio.Lock()
         self._asked_at = -math.inf
         self._answer: Sequence[Row] | UnansweredError = ()
+
+    def answer_since(self, since: float) -> Sequence[Row]:
+        fresh = self._asked_at > since
+        return self._answer if fresh and not isinstance(self._answer, UnansweredError) else ()
 
     async def rows(self, since: float) -> Sequence[Row]:
         """The answer to a query that began after `since`."""

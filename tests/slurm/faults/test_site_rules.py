@@ -185,7 +185,7 @@ def test_a_stuck_epilog_is_named(make_lab, tmp_path):
     epilog.write_text(f"#!/bin/sh\nuntil [ -e {go} ]; do /bin/sleep 0.2; done\n")
     epilog.chmod(0o755)
     with make_lab(slurm_conf=[f"Epilog={epilog}"]) as lab, Site(lab, tmp_path) as site:
-        command = site.start("true").wait_for("epilog")
+        command = site.start("true").wait_for("site's epilog")
         assert job_state(lab, site.jobs()[0]["id"]) == "COMPLETING"
         go.touch()
         command.wait(0)
