@@ -1,4 +1,4 @@
-#!/bin/bash
+#!/bin/bash -p
 # The batch script of every slurmgate job. All options come from sbatch's command line.
 #
 #   wrapper.sbatch ATTEMPT_FOLDER NONCE PYTHON
@@ -6,19 +6,23 @@
 # This is the only part of the job that knows Slurm. The claim, the lease, the masked log and the exit
 # record are the same on every back end, so it hands over to slurmgate/agent/job/supervisor.py,
 # which is in agent.py. If it cannot get that far, its exit status says why.
-set -u
+#
+# -p skips the account's $BASH_ENV, which could replace the GPUs that Slurm gave.
+set +p -u
 
 readonly NO_FOLDER=76 NO_PYTHON=77 NOT_WRITABLE=78
 readonly job=${SLURM_ARRAY_JOB_ID:-$SLURM_JOB_ID} shard=${SLURM_ARRAY_TASK_ID:-0}
 
-# The supervisor asks this before it writes its record: 0 is running, 1 is ended, 2 is cannot tell.
+# The supervisor asks this before it writes its record: 0 is running, 1 is ended, 2 is cannot tell,
+# 3 is suspended. A second argument names another shard to ask about.
 if [[ $1 == --confirm ]]; then
     unset "${!SQUEUE_@}" # a profile's default filters would hide this job
     answer=$(SLURM_TIME_FORMAT=%s squeue --noheader --local --all --states=all \
-        --Format='State:;,PreemptTime:;' --jobs="$job${SLURM_ARRAY_TASK_ID:+_$shard}") || exit 2
+        --Format='State:;,PreemptTime:;' --jobs="$job${SLURM_ARRAY_TASK_ID:+_${2:-$shard}}") || exit 2
     # A preempted job stays RUNNING for its grace time, though its steps have been signalled.
     [[ $answer =~ RUNNING\;[0-9] ]] && exit 1
     [[ $answer == *'RUNNING;'* ]] && exit 0
+    [[ $answer =~ (SUSPENDED|STOPPED)\; ]] && exit 3
     ended='(COMPLETING|CANCELLED|TIMEOUT|PREEMPTED|NODE_FAIL|REQUEUE[A-Z_]*);'
     [[ $answer =~ $ended ]] && exit 1
     exit 2
@@ -38,7 +42,7 @@ fail() {
 for python in "$login_python" python3 /usr/bin/python3 /usr/libexec/platform-python; do
     if "$python" -I -S -c 'import sys; sys.exit(sys.version_info < (3, 6))' 2>/dev/null; then
         exec "$python" -I -S "$folder/agent.py" "$folder" "$nonce" "$job" "$shard" \
-            "${SLURM_RESTART_COUNT:-0}" "$BASH" "$0" --confirm
+            "${SLURM_RESTART_COUNT:-0}" "$BASH" -p "$0" --confirm
     fi
 done
 fail $NO_PYTHON "there is no Python 3.6 or later"

@@ -39,6 +39,7 @@ CLOSED = "closed:"
 STARTED = "started-"  # + shard; mark: the shard has started, which it can do only once
 HAS_SECRETS = "has-secrets-"  # + shard; mark: the shard has read the secrets
 SCRATCH = "scratch-"  # + shard; the /tmp of its container
+BASH_ENV = "bash-env-"  # + shard; what its shells read in place of the account's $BASH_ENV
 LOG = "log-"  # + shard.segment; the masked log
 EXIT = "exit-"  # + shard; how the shard ended
 BUILDER = "builder"  # mark: the shard that builds the image

@@ -23,6 +23,7 @@ from . import (
 
 # The controller pings every few seconds, so this much silence means that the connection is dead.
 _SILENCE_LIMIT = 300
+_CLUSTER_VARIABLES = ("SLURM_CLUSTERS", "SBATCH_CLUSTERS")
 
 Operation = Callable[..., Any]
 
@@ -108,6 +109,7 @@ def serve(program: bytes) -> None:
         "host": os.uname()[1],
         "python": files.wire(sys.executable),
         "version": version,
+        "cluster_variables": [name for name in _CLUSTER_VARIABLES if os.environ.get(name)],
     }
     send(0, {"result": hello})
     try:

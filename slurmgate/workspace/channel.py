@@ -69,6 +69,7 @@ class Hello:
     host: str
     python: str
     version: str
+    cluster_variables: tuple[str, ...] = ()  # those set that would send a job to another cluster
 
 
 @define

@@ -1,6 +1,7 @@
 """The files that tell the supervisor what to run. Pure, so that a dry run can show them."""
 
 import json
+import re
 from collections.abc import Mapping, Sequence
 
 from attrs import field, frozen
@@ -10,7 +11,8 @@ from slurmgate.agent.jobspec import ImageSpec, JobSpec
 from slurmgate.model.plan import Plan
 
 _BASH = ("bash", "-eo", "pipefail", "-c")
-# A login that runs one command skips the profile that defines `module`.
+_GPU_OPTION = re.compile(r"(--gpus[^=]*=|--(gres|tres-per-\w+)=(.*,)?(gres[/:])?gpu\b)(?!(.*:)?0$)")
+# For when the supervisor has not brought in a login shell's modules (agent/job/modules.py).
 _FIND_MODULE = """\
 if ! type module >/dev/null 2>&1; then
     set +e
@@ -110,8 +112,7 @@ def _interpreter(script: str, path: str) -> list[str]:
 
 
 def _wants_gpus(plan: Plan) -> bool:
+    """Whether the request names GPUs. The node also looks at what it was given."""
     asked = plan.resources.gpus
-    by_argument = any(
-        word.startswith(("--gpus", "--gres=gpu")) for word in plan.resources.sbatch_args
-    )
+    by_argument = any(map(_GPU_OPTION.match, plan.resources.sbatch_args))
     return asked.count > 0 if asked else by_argument

@@ -62,8 +62,9 @@ class JobAttempt:
         lease = self.spec.lease
         clock = self.run_folder + "/" + layout.CLOCK
         files.touch(clock)
+        now = files.fresh_status(clock).st_mtime  # first, as the job may be suspended in between
         renewed = files.fresh_status(self.run_folder + "/" + layout.LEASE).st_mtime
-        return lease is not None and files.fresh_status(clock).st_mtime - renewed > lease
+        return lease is not None and now - renewed > lease
 
     def take_secrets(self) -> Dict[str, str]:
         """Read the secrets, and delete their file once every shard has."""

@@ -4,7 +4,7 @@ A container sees the tree, the job cache, a scratch folder as /tmp, and the suit
 sees neither the home folder nor the run folder with its claim and records.
 """
 
-from typing import Callable, Dict, List, NamedTuple, Tuple
+from typing import Callable, Dict, List, Mapping, NamedTuple, Optional, Tuple
 
 from ..jobspec import ImageSpec
 
@@ -18,6 +18,7 @@ _OWN_TMP = 'export APPTAINER_TMPDIR="${APPTAINER_TMPDIR:-${TMPDIR:-/tmp}}" TMPDI
 # Turning off the site's binds also drops these (resolv.conf since Apptainer 1.5), so bind them.
 _NAME_SERVICE = ("/etc/hosts", "/etc/resolv.conf")
 _DRIVERS = (("--nv", "/dev/nvidiactl"), ("--rocm", "/dev/kfd"))
+_GPU_COUNTS = ("SLURM_GPUS_ON_NODE", "SLURM_SHARDS_ON_NODE", "CUDA_MPS_ACTIVE_THREAD_PERCENTAGE")
 
 
 class Places(NamedTuple):
@@ -34,11 +35,14 @@ def enter(
     argv: List[str],
     variables: Dict[str, str],
     on_node: Callable[[str], bool],
+    job: Optional[Mapping[str, str]] = None,
 ) -> Tuple[List[str], Dict[str, str]]:
     """Return the command that enters the container, and the variables as seen inside it.
 
-    Run the command with `variables` set. `on_node` says whether the node has a file.
+    Run the command with `variables` set. `on_node` says whether the node has a file, and `job` is
+    the environment in which Slurm says what it has allocated.
     """
+    job = job or {}
     mounts = [places.work + ":" + WORK, places.cache + ":" + CACHE, places.scratch + ":/tmp"]
     if script in argv:
         mounts.append("{}:{}:ro".format(script, SCRIPT))
@@ -52,10 +56,10 @@ def enter(
     seen = dict(variables, **moved)
     if spec.runtime == "pyxis":
         own_tmp = [] if "TMPDIR" in variables else ["TMPDIR=/tmp"]
-        return ["env", *assignments, *own_tmp, *_pyxis(image, mounts, names), *argv], seen
+        return ["env", *assignments, *own_tmp, *_pyxis(image, mounts, names, job), *argv], seen
     mounts = ["{0}:{0}:ro".format(path) for path in _NAME_SERVICE if on_node(path)] + mounts
     drivers = [flag for flag, device in _DRIVERS if on_node(device)]
-    gpu_flags = (drivers or ["--nv"]) if spec.gpus else []
+    gpu_flags = (drivers or ["--nv"]) if spec.gpus or _has_gpus(job) else []
     own = " ".join(name for name in names if not name.startswith(("APPTAINER", "SINGULARITY")))
     prefer = [
         "bash",
@@ -65,6 +69,12 @@ def enter(
         own,
     ]
     return [*_unbound(), *assignments, *prefer, *_apptainer(image, mounts, gpu_flags), *argv], seen
+
+
+def _has_gpus(job: Mapping[str, str]) -> bool:
+    """Whether Slurm gave this node GPUs or shares of one, however they were asked for."""
+    counts = (job.get(name, "0") for name in _GPU_COUNTS)
+    return bool(job.get("SLURM_JOB_GPUS")) or any(count != "0" for count in counts)
 
 
 def _unbound() -> List[str]:
@@ -83,11 +93,18 @@ def _apptainer(image: str, mounts: List[str], gpu_flags: List[str]) -> List[str]
     return ["apptainer", "exec", *options, "--pwd", WORK, *gpu_flags, image]
 
 
-def _pyxis(image: str, mounts: List[str], names: List[str]) -> List[str]:
+def _pyxis(image: str, mounts: List[str], names: List[str], job: Mapping[str, str]) -> List[str]:
+    # srun takes these as its own options. They are the whole job's, and the step has one node.
+    totals = [name for name in ("SLURM_GPUS", "SLURM_NTASKS_PER_GPU") if name in job]
+    here = ["--nodelist=" + job["SLURMD_NODENAME"]] if "SLURMD_NODENAME" in job else []
+    count = job.get("SLURM_GPUS_ON_NODE")
     return [
+        *(["env", *("--unset=" + name for name in totals)] if totals else []),
         "srun",
         "--nodes=1",
         "--ntasks=1",
+        *here,
+        *(["--gpus=" + count] if totals and count else []),
         "--container-image=" + image,
         "--container-mounts=" + ",".join(mounts),
         "--container-workdir=" + WORK,

@@ -3,7 +3,7 @@
 import contextlib
 import threading
 import time
-from typing import Iterator
+from typing import Callable, Iterator
 
 from .. import files
 
@@ -45,14 +45,16 @@ class Pulse:
         self._next_look = time.monotonic()
         self._silent_looks = 0
 
-    def has_stopped(self) -> bool:
+    def has_stopped(self, is_suspended: Callable[[], bool]) -> bool:
         """Whether the beats have stopped, by the file server's clock alone.
 
         It takes two silent checks in a row, because a file server's outage also delays the beats.
+        Silence is no sign while the scheduler has suspended the other shard.
         """
         if time.monotonic() >= self._next_look:
             files.touch(self._clock)
             silence = files.status(self._clock).st_mtime - files.status(self._path).st_mtime
-            self._silent_looks = self._silent_looks + 1 if silence > SILENCE else 0
-            self._next_look = time.monotonic() + _LOOK
+            excused = silence > SILENCE and is_suspended()
+            self._silent_looks = self._silent_looks + 1 if silence > SILENCE and not excused else 0
+            self._next_look = time.monotonic() + (SILENCE if excused else _LOOK)
         return self._silent_looks > 1

@@ -3,7 +3,7 @@
 import contextlib
 import hashlib
 import os
-from typing import Dict, List, Optional
+from typing import Callable, Dict, List, Optional
 
 from .. import files, layout
 from ..jobspec import ImageSpec
@@ -15,6 +15,8 @@ from .runner import InterruptedJobError, Runner
 _FAILED = "failed"
 _LOST = "lost"
 
+IsSuspended = Callable[[str], bool]  # asks the scheduler about a shard
+
 
 class ImagePreparer:
     def __init__(self, spec: ImageSpec, attempt: JobAttempt, runner: Runner, log: Log) -> None:
@@ -24,12 +26,12 @@ class ImagePreparer:
         self._store = attempt.root + "/" + layout.IMAGES
         self._reference: str = self._spec.name or ""
 
-    def prepare(self, variables: Dict[str, str]) -> int:
+    def prepare(self, variables: Dict[str, str], is_suspended: IsSuspended) -> int:
         """Build or check the image. Returns the build's exit status, or 0 if none was needed."""
         if self._spec.reuse:
             self._use_stored(self._spec.reuse)
         elif self._spec.build:
-            return self._build_once(self._spec.build, variables)
+            return self._build_once(self._spec.build, variables, is_suspended)
         elif self._reference.startswith(("/", "~")):
             self._reference = files.locate(self._reference)
             if not files.exists(self._reference):
@@ -44,11 +46,13 @@ class ImagePreparer:
         places = containers.Places(self._attempt.work, variables["SLURMGATE_JOB_CACHE"], scratch)
         script = self._attempt.folder + "/" + layout.SCRIPT
         command, _ = containers.enter(
-            self._spec, self._reference, places, script, argv, variables, os.path.exists
+            self._spec, self._reference, places, script, argv, variables, os.path.exists, os.environ
         )
         return command
 
-    def _build_once(self, argv: List[str], variables: Dict[str, str]) -> int:
+    def _build_once(
+        self, argv: List[str], variables: Dict[str, str], is_suspended: IsSuspended
+    ) -> int:
         """Build the image in the first shard that gets here. The others wait for its result."""
         folder, me = self._attempt.folder, str(self._attempt.shard)
         heartbeat.prepare(folder + "/" + layout.BUILDING)
@@ -59,10 +63,10 @@ class ImagePreparer:
                     return self._build(argv, variables)
             finally:
                 files.mark(folder + "/" + layout.IMAGE, self.sha256 or _FAILED)
-        self._use_stored(self._await_build(builder))
+        self._use_stored(self._await_build(builder, is_suspended))
         return 0
 
-    def _await_build(self, builder: str) -> str:
+    def _await_build(self, builder: str, is_suspended: IsSuspended) -> str:
         """Wait for another shard to build the image, and return its digest."""
         folder = self._attempt.folder
         self._log.note("waiting for shard {} to build the image".format(builder))
@@ -72,7 +76,7 @@ class ImagePreparer:
         built = files.read_mark(folder + "/" + layout.IMAGE)
         while built is None:
             self._runner.sleep(0.5)
-            if listener.has_stopped():
+            if listener.has_stopped(lambda: is_suspended(builder)):
                 files.mark(folder + "/" + layout.IMAGE, _LOST)  # so that later shards need not wait
             built = files.read_mark(folder + "/" + layout.IMAGE)
         if built == _LOST:

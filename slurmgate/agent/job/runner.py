@@ -12,6 +12,7 @@ from .. import files
 from . import processes
 from .attempt import JobAttempt
 from .log import Log
+from .stopwatch import Stopwatch
 
 _ENDING_SIGNALS = (signal.SIGTERM, signal.SIGINT, signal.SIGHUP)
 _FORWARDED_SIGNALS = (signal.SIGUSR1, signal.SIGUSR2)
@@ -33,7 +34,10 @@ class Runner:
     def __init__(self, attempt: JobAttempt, log: Log) -> None:
         self._attempt, self._log = attempt, log
         self._marker = processes.marker(attempt.spec.nonce, attempt.spec.attempt, attempt.shard)
-        self._began = self._next_look = self._last_answer = time.monotonic()
+        self._own = dict(os.environ, **{processes.MARKER: self._marker})
+        self.inherited = dict(self._own)  # the environment of all but quiet commands
+        self._stopwatch, self._last_answer = Stopwatch(), 0.0
+        self._began = self._next_look = time.monotonic()
         self._next_listing = self._next_lease_look = self._began
         self._signalled = False
         self._child: Optional[subprocess.Popen[bytes]] = None
@@ -45,10 +49,17 @@ class Runner:
             signal.signal(number, self._on_signal)
         processes.adopt_orphans()
 
-    def run(self, argv: List[str], variables: Dict[str, str], quiet: bool = False) -> int:
+    def run(
+        self,
+        argv: List[str],
+        variables: Dict[str, str],
+        quiet: bool = False,
+        timeout: float = float("inf"),
+    ) -> int:
         """Run a command into the log, and return its exit status as a shell would."""
         self.check()
-        environment = dict(os.environ, **{processes.MARKER: self._marker})
+        deadline = self._stopwatch.read() + timeout
+        environment = dict(self._own if quiet else self.inherited)
         environment.update({name: files.native(value) for name, value in variables.items()})
         try:
             child = processes.start_patiently(
@@ -65,6 +76,8 @@ class Runner:
         while child.poll() is None:
             self._pump(max(self._next_look - time.monotonic(), 0))
             self.check()
+            if self._stopwatch.read() > deadline:
+                child.kill()
         return child.returncode if child.returncode >= 0 else 128 - child.returncode
 
     def _start(
@@ -108,7 +121,7 @@ class Runner:
             raise self._log.failure
         now = time.monotonic()
         limit = self._attempt.spec.time_limit
-        if limit is not None and now - self._began > limit:
+        if limit is not None and self._stopwatch.read() > limit:
             raise InterruptedJobError("time_limit")
         if now >= self._next_look:
             self._next_look = now + min(max((now - self._began) / 10, 0.25), _LONGEST_PAUSE)
@@ -119,7 +132,7 @@ class Runner:
             cause = self._stop_cause(now) or self._lease_cause(now)
         except OSError:
             # Put up with a short outage, but stop once it has lasted as long as a lease.
-            if now - self._last_answer > (self._attempt.spec.lease or 600):
+            if self._stopwatch.read() - self._last_answer > (self._attempt.spec.lease or 600):
                 raise
             return
         if cause:
@@ -135,7 +148,7 @@ class Runner:
         if now < self._next_lease_look:
             return None
         lapsed = self._attempt.lease_lapsed()
-        self._last_answer = now
+        self._last_answer = self._stopwatch.read()
         self._next_lease_look = now + min((now - self._began) / 2, 1.5 * _LONGEST_PAUSE)
         return "lease" if lapsed else None
 

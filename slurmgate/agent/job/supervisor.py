@@ -3,7 +3,8 @@
     agent.py ATTEMPT_FOLDER NONCE JOB SHARD RESTARTS [CONFIRM...]
 
 CONFIRM is a command that exits 0 if the scheduler still counts the job as running, 1 if it has
-ended it, and anything else if it cannot tell.
+ended it, 3 if it has suspended it, and anything else if it cannot tell. With a shard's number as
+one more argument, it answers for that shard.
 """
 
 import contextlib
@@ -14,13 +15,15 @@ import time
 from typing import Any, Dict, List
 
 from .. import artifacts, files, layout, pruning, trees
-from . import failures, images, reports
+from ..manifest import ManifestEntry
+from . import failures, images, modules, reports, startup
 from .attempt import NO_FOLDER, NOT_CHOSEN, NOT_WRITABLE, JobAttempt
 from .log import Log
 from .runner import InterruptedJobError, Runner
 from .sidecar import Sidecar
 
 _CONFIRM_PAUSES = (0, 0.5, 2, 5)
+_SUSPENDED = 3
 _INTERRUPTED = 143
 _FOLLOWED_BY_A_CANCEL = ("cancel", "finalize", "controller_timeout", "fail_fast", "error")
 _CANCEL_WAIT = 10.0
@@ -128,12 +131,14 @@ class ShardSupervisor:
         self._log.mask(self._secrets.values())
         if os.statvfs(files.native(attempt.folder)).f_flag & getattr(os, "ST_NOEXEC", 0):
             raise InterruptedJobError("node_error", "the remote root is mounted noexec")
-        self._prepare_tree()
+        entries = self._prepare_tree()
         variables = self._variables()
+        if not self._sidecar:  # which has the environment of its own container
+            self._prepare_environment(variables, entries)
         argv = self._spec.argv
         if self._spec.image:
             image = images.ImagePreparer(self._spec.image, attempt, self._runner, self._log)
-            status = image.prepare(variables)
+            status = image.prepare(variables, self._is_suspended)
             if status:
                 self._record["detail"] = "the image build"
                 return status
@@ -143,7 +148,7 @@ class ShardSupervisor:
             return self._sidecar.run(self._spec.setup + argv, variables, attempt.work)
         return self._runner.run(self._spec.setup + argv, variables)
 
-    def _prepare_tree(self) -> None:
+    def _prepare_tree(self) -> List[ManifestEntry]:
         """Copy the shard's tree and check it, since a purged file could hide a failing test."""
         attempt, staged = self._attempt, self._attempt.staged
         entries = trees.kept_entries(attempt.folder)
@@ -159,6 +164,16 @@ class ShardSupervisor:
             difference = trees.difference(attempt.work, entries, attempt.work != staged)
         if difference:
             raise _changed(difference)
+        return entries
+
+    def _prepare_environment(self, variables: Dict[str, str], tree: List[ManifestEntry]) -> None:
+        attempt, spec, runner = self._attempt, self._spec, self._runner
+        on_the_node = (spec.image.build or []) if spec.image else spec.argv
+        if modules.are_used(spec.setup + on_the_node, attempt.work, tree):
+            login = modules.read_login(runner, self._log, attempt.folder)
+            runner.inherited = modules.merged(runner.inherited, login)
+        guard = layout.numbered(attempt.folder, layout.BASH_ENV, attempt.shard)
+        startup.tame(runner.inherited, variables, guard)
 
     def _variables(self) -> Dict[str, str]:
         cache = self._attempt.root + "/" + layout.CACHE
@@ -174,6 +189,10 @@ class ShardSupervisor:
         """Count the files to collect, so the controller can tell late files from missing ones."""
         found = artifacts.walk(self._attempt.work, self._spec.patterns)
         return sum(1 for _ in itertools.islice(found, self._spec.max_files))
+
+    def _is_suspended(self, shard: str) -> bool:
+        ask = [*self._confirm, shard]
+        return bool(self._confirm) and self._runner.run(ask, {}, quiet=True) == _SUSPENDED
 
     def _still_running(self) -> bool:
         if not self._confirm:  # with no scheduler, a stop mark comes before any cancel

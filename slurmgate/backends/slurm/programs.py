@@ -1,12 +1,14 @@
 """Runs Slurm's commands so that nothing in the account's environment changes what they do."""
 
 import contextlib
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 
 import trio
 
 from slurmgate.model.errors import InfrastructureError
+from slurmgate.model.events import Notice
 from slurmgate.workspace.agent_client import AgentClient, RemoteError
+from slurmgate.workspace.channel import caller
 from slurmgate.workspace.commands import Completed, run_command
 
 # These hide jobs, redirect a submission or turn a cancel into nothing, all with exit status 0.
@@ -15,6 +17,7 @@ _CLEARED = (
     *("SLURM_CLUSTERS", "SLURM_TIME_FORMAT", "SLURM_EXPORT_ENV", "SLURM_JOB", "SLURM_ARRAY_"),
     *("SLURM_HINT", "SLURM_HOSTFILE"),
 )
+_CHOOSE_A_CLUSTER = ("SLURM_CLUSTERS", "SBATCH_CLUSTERS")
 _FROM_PROFILE = ("PATH", "LD_LIBRARY_PATH", "SLURM_CONF", "SLURM_CONF_SERVER")
 _LOGIN_SHELLS = (  # echo ends the line of a profile's greeting
     ("bash", "-l", "-c", "echo; exec env"),
@@ -33,6 +36,7 @@ class Programs:
         self._cluster_option = (f"--clusters={cluster}",) if cluster else ()
         self._variables: dict[str, str] = {}
         self._searching = trio.Lock()
+        self._warned = False
 
     async def run(
         self, *argv: str, repeat: bool = True, unwanted: str | None = None, **variables: str
@@ -52,6 +56,7 @@ class Programs:
                     raise
                 return None
 
+        self._warn_of((await self._agent.connection.hello()).cluster_variables)
         if self._bin_dir and not self._variables:
             await self._search()
         if completed := await if_found():
@@ -64,6 +69,18 @@ class Programs:
             "folder as bin_dir under [slurm] in slurmgate.toml; or, if the cluster is another "
             "machine, pass --ssh-host."
         )
+
+    def _warn_of(self, names: Collection[str]) -> None:
+        """Say once that the account's choice of a cluster is ignored, unless one is configured."""
+        ignored = [name for name in _CHOOSE_A_CLUSTER if name in names]
+        if ignored and not self._cluster_option and not self._warned:
+            self._warned = True
+            message = (
+                f"Ignoring {' and '.join(ignored)} in the account's environment, and using the "
+                "login node's own cluster. To choose one, set `cluster` under [slurm] in "
+                "slurmgate.toml."
+            )
+            caller().notify(Notice(message, warning=True))
 
     async def _search(self) -> None:
         """Jobs inherit the PATH that is found here, so that they find srun and squeue too."""
@@ -83,5 +100,6 @@ class Programs:
 
     async def _environment(self, argv: Sequence[str]) -> dict[str, str]:
         lines = (await run_command(self._agent, argv, timeout=20)).stdout.splitlines()
-        pairs = (line.partition("=") for line in lines)
+        pairs = [line.partition("=") for line in lines]
+        self._warn_of([name for name, _, value in pairs if value])
         return {name: value for name, _, value in pairs if name in _FROM_PROFILE}
