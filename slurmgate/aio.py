@@ -134,9 +134,14 @@ class Controller:
     async def gc(self, *, older_than: Duration = "7d", dry_run: bool = False) -> Sequence[Removal]:
         return await self._do(lambda c, _: c.gc(older_than=older_than, dry_run=dry_run))
 
-    async def preflight(self, request: Request | None = None) -> Sequence[Check]:
-        """Check what a run will need. A request adds its partitions, suite and image."""
-        return await self._do(lambda c, _: c.preflight(request))
+    async def preflight(
+        self, request: Request | None = None, *, submit: bool = False
+    ) -> Sequence[Check]:
+        """Check what a run will need. A request adds its resources, suite and image.
+
+        With `submit`, also run one tiny job. Cancelling the calling task cancels it.
+        """
+        return await self._do(lambda c, _: c.preflight(request, submit=submit))
 
     async def gpus(self) -> GpuReport:
         """Report which GPUs are idle now. Raise InfrastructureError if they cannot be read."""

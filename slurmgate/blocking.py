@@ -21,9 +21,11 @@ def validate(request: Request) -> Source:
     return offline.validate(request, Invocation(), Slurm())
 
 
-def preflight(cluster: Cluster, request: Request | None = None) -> Sequence[Check]:
-    """Check what a run will need, and submit nothing."""
-    return _call(cluster, lambda controller: controller.preflight(request))
+def preflight(
+    cluster: Cluster, request: Request | None = None, *, submit: bool = False
+) -> Sequence[Check]:
+    """Check what a run will need. Only with `submit` does it run a job, a tiny one."""
+    return _call(cluster, lambda controller: controller.preflight(request, submit=submit))
 
 
 def run(cluster: Cluster, request: Request, *, on_event: Notify | None = None) -> Result:

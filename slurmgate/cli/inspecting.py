@@ -42,18 +42,24 @@ def validate(as_json: bool, **flags: Any) -> None:
 @options.suite
 @options.placement
 @options.resources
+@options.option("--shards", "N", "Check that the site allows this many.")
+@options.option("--submit", None, "Also run one tiny job, and report what it finds.")
+@options.option("--time-limit", "DURATION", "What that job asks for. The default is a run's.")
+@options.option("--queue-timeout", "DURATION", "How long that job may wait. The default is 2m.")
 @options.as_json
-def preflight(as_json: bool, **flags: Any) -> int:
-    """Check what a run will need, and submit nothing.
+def preflight(as_json: bool, submit: bool | None, **flags: Any) -> int:
+    """Check what a run will need. Only --submit runs a job.
 
     \b
     Example:
-      slurmgate preflight --ssh-host mycluster
+      slurmgate preflight --ssh-host mycluster --submit --gpus 1
     """
     from slurmgate.cli import execute, printing, values
 
     request = values.request(flags)
-    checks = execute.call(values.cluster(flags), lambda controller: controller.preflight(request))
+    checks = execute.call(
+        values.cluster(flags), lambda c: c.preflight(request, submit=bool(submit))
+    )
     if as_json:
         printing.print_json([{"name": c.name, "ok": c.ok, "detail": c.detail} for c in checks])
     else:

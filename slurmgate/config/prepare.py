@@ -15,7 +15,7 @@ from slurmgate.model.errors import InputError
 from slurmgate.model.plan import Limits, Plan, Provenance, Reports, Resources, Workload
 from slurmgate.model.request import Invocation, Request
 from slurmgate.model.result import Override, Source
-from slurmgate.model.settings import Layer, Settings, boolean, flag, integer, items, text
+from slurmgate.model.settings import Layer, Settings, any_text, boolean, flag, integer, items, text
 from slurmgate.model.text import printable
 from slurmgate.model.units import parse_duration, parse_size, parse_time_limit, parse_wait
 from slurmgate.source import AdmittedSource
@@ -133,10 +133,13 @@ def _with_settings(
     )
 
 
-def needs(project: Project | None, cluster: Cluster, request: Request) -> Resources:
-    """Return the resources that preflight checks for. This needs no command or repository."""
+def needs(project: Project | None, cluster: Cluster, request: Request) -> Plan:
+    """Return what preflight checks for, as a plan with no key, commit or command."""
     suite_name, suite = project.suite(request) if project else (None, Suite())
-    return resources.resolve(*_settings(project, cluster, request, suite_name, suite), project)
+    settings, sbatch = _settings(project, cluster, request, suite_name, suite)
+    work = Workload(setup="\n".join(settings.get("setup", items(any_text), ())) or None)
+    bare = Plan(run_key="", backend=cluster.backend, source=Source("", "", ""), workload=work)
+    return _with_settings(bare, settings, work, resources.resolve(settings, sbatch, project))
 
 
 def _check_site(cluster: Cluster) -> None:

@@ -13,14 +13,14 @@ from slurmgate.backends.connections import Connections
 from slurmgate.config import prepare
 from slurmgate.config.project import Project
 from slurmgate.config.workload import image_digest
-from slurmgate.controller import arguments, housekeeping, inspection, preflight
+from slurmgate.controller import arguments, housekeeping, inspection, preflight, probe
 from slurmgate.controller.context import Context
 from slurmgate.controller.finalize import finalize
 from slurmgate.controller.recorder import Recorder
 from slurmgate.controller.resume import resume
 from slurmgate.controller.run import run
 from slurmgate.model.clusters import Cluster
-from slurmgate.model.errors import InputError
+from slurmgate.model.errors import InputError, RefusedError
 from slurmgate.model.events import Notify
 from slurmgate.model.gpus import GpuReport
 from slurmgate.model.request import Invocation, PathLike, Request
@@ -201,8 +201,14 @@ class Controller:
             records.forget_ended(max(seconds, 86400))
         return removals
 
-    async def preflight(self, request: Request | None = None) -> Sequence[Check]:
-        """Check what a run will need. A request adds its partitions, suite and image."""
+    async def preflight(
+        self, request: Request | None = None, *, submit: bool = False
+    ) -> Sequence[Check]:
+        """Check what a run will need. A request adds its resources, suite and image.
+
+        With `submit`, also run one tiny job. Cancelling the calling task cancels it.
+        """
+        arguments.switches(submit=submit)
         if request is not None:
             arguments.request(request)
         context, project = self._context, None
@@ -212,9 +218,16 @@ class Controller:
         cluster = project.complete(context.cluster) if project else context.cluster
         reuse = request.reuse_image_sha
         image = None if reuse is None else checked("reuse_image_sha", reuse, image_digest)
-        return await preflight.check(
-            context.backend(cluster), prepare.needs(project, cluster, request), image
-        )
+        asked = prepare.needs(project, cluster, request)
+        if not submit:
+            return await preflight.check(context.backend(cluster), asked, image)
+        if project and context.invocation.unreviewed_pipeline:
+            raise RefusedError(
+                "This is a pull-request or merge-request pipeline, so its config is unreviewed and "
+                "must not choose a job's options. Use --submit from a protected branch."
+            )
+        wait = probe.QUEUE_TIMEOUT if request.queue_timeout is None else asked.queue_timeout
+        return await preflight.check_with_job(context, cluster, asked, image, wait)
 
     async def gpus(self) -> GpuReport:
         """Which GPUs are idle now. Raises InfrastructureError if it could not look."""

@@ -1,4 +1,4 @@
-"""Checks what a run will need, submits nothing, and goes on after a failure where it can."""
+"""Checks what a run will need, and goes on after a failure where it can."""
 
 import contextlib
 from collections.abc import Iterator
@@ -7,15 +7,20 @@ from attrs import frozen
 
 from slurmgate.agent import layout
 from slurmgate.backends.base import Backend
+from slurmgate.backends.site_checks import HasSiteChecks
+from slurmgate.controller import probe
+from slurmgate.controller.context import Context
 from slurmgate.controller.inspection import permanent_workspace
-from slurmgate.model.errors import SlurmgateError
-from slurmgate.model.plan import Resources
+from slurmgate.model.clusters import Cluster, Machine
+from slurmgate.model.errors import InputError, SlurmgateError
+from slurmgate.model.plan import Plan
 from slurmgate.model.result import Check
 from slurmgate.model.text import printable, size_text
 from slurmgate.workspace.agent_client import Range, read_ranges
 from slurmgate.workspace.folders import Workspace
 
 _LEAST_FREE = 100 << 20
+_NOT_NEEDED_BY_THE_PROBE = ("image", "shards")
 
 
 @frozen
@@ -25,7 +30,8 @@ class _Root:
     exposed: str | None
 
 
-async def check(backend: Backend, resources: Resources, image: str | None) -> list[Check]:
+async def check(backend: Backend, asked: Plan, image: str | None) -> list[Check]:
+    """Make the checks that need no job."""
     checks: list[Check] = []
     if backend.keeps_workspace:
         with _failure_as("connection", checks):
@@ -38,7 +44,28 @@ async def check(backend: Backend, resources: Resources, image: str | None) -> li
         if any(each.name == "connection" and not each.ok for each in checks):
             return checks
     with _failure_as("scheduler", checks):
-        checks += await backend.preflight(resources)
+        checks += await backend.preflight(asked.resources)
+        if isinstance(backend, HasSiteChecks) and asked.shards > 1:
+            checks += await backend.site_checks(asked.resources).shards(asked.shards)
+    return checks
+
+
+async def check_with_job(
+    context: Context, cluster: Cluster, asked: Plan, image: str | None, queue_timeout: float
+) -> list[Check]:
+    """Make those checks, and then run one tiny job unless they show that it cannot work."""
+    if not isinstance(cluster, Machine):
+        raise InputError(
+            f"The {cluster.backend} back end cannot honour --submit: it would have to acquire a "
+            "machine for the job. Leave --submit out, or try `slurmgate run -- true`."
+        )
+    backend, plan = context.backend(cluster), probe.plan_for(asked, queue_timeout)
+    backend.launch(plan)  # refuses the options that this back end cannot honour
+    checks = await check(backend, asked, image)
+    if any(not each.ok and each.name not in _NOT_NEEDED_BY_THE_PROBE for each in checks):
+        return [*checks, Check("job", False, "none was submitted. Correct the above first.")]
+    with _failure_as("job", checks):
+        checks += await probe.submit(context, cluster, plan, asked)
     return checks
 
 

@@ -26,6 +26,7 @@ from slurmgate.backends.slurm import (
 from slurmgate.backends.slurm.ownership import Owner, job_name, keys_of
 from slurmgate.backends.slurm.programs import NotInstalledError, Programs
 from slurmgate.backends.slurm.scancel import Cancellation
+from slurmgate.backends.slurm.site_checks import SlurmSiteChecks
 from slurmgate.backends.slurm.squeue import Queue
 from slurmgate.backends.slurm.submitter import Submitter
 from slurmgate.model.clusters import Slurm
@@ -168,6 +169,9 @@ class SlurmBackend(PersistentBackend):
 
     async def preflight(self, resources: Resources) -> Sequence[Check]:
         return await preflight.check(*self._scheduler(resources), resources)
+
+    def site_checks(self, resources: Resources) -> SlurmSiteChecks:
+        return SlurmSiteChecks(self._scheduler(resources).programs)
 
     async def gpus(self) -> GpuReport:
         return await sinfo.free_gpus(self._scheduler(self._configured).programs)

@@ -6,6 +6,7 @@ import sys
 import pytest
 
 import slurmgate
+from tests.support.site import Site
 
 
 def failure(site, cluster=None, **fields):
@@ -105,3 +106,16 @@ def test_this_machine_has_no_slurm(site, tmp_path):
 
     assert "bin_dir" in done.stdout
     assert "--ssh-host" in done.stdout
+
+
+@pytest.mark.parametrize(("limit", "fix"), [(0, "allows no job arrays"), (4, "Use at most 4")])
+def test_more_shards_than_an_array_may_have(make_lab, tmp_path, limit, fix):
+    with make_lab(slurm_conf=[f"MaxArraySize={limit}"]) as lab, Site(lab, tmp_path) as site:
+        site.configure('[suites.s]\ncommand = "true"\nshards = 5\n')
+
+        failed = failure(site, suite="s")
+        fitting = slurmgate.preflight(site.cluster(), site.request(shards=max(limit, 1)))
+
+    assert f"5 are more than the site's MaxArraySize of {limit}" in failed.detail
+    assert fix in failed.detail
+    assert all(check.ok for check in fitting)
