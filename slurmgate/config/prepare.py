@@ -1,5 +1,6 @@
 """Turn a request into a plan, with every check that needs no network, including the gate."""
 
+import contextlib
 import re
 import secrets
 import time
@@ -10,7 +11,7 @@ from attrs import evolve, field, frozen
 from slurmgate.config import directives, provenance, resources, workload
 from slurmgate.config.directives import Directives
 from slurmgate.config.project import FILE, Project, Suite
-from slurmgate.model.clusters import Cluster
+from slurmgate.model.clusters import Cluster, Slurm
 from slurmgate.model.errors import InputError
 from slurmgate.model.plan import Limits, Plan, Provenance, Reports, Resources, Workload
 from slurmgate.model.request import Invocation, Request
@@ -140,6 +141,17 @@ def needs(project: Project | None, cluster: Cluster, request: Request) -> Plan:
     work = Workload(setup="\n".join(settings.get("setup", items(any_text), ())) or None)
     bare = Plan(run_key="", backend=cluster.backend, source=Source("", "", ""), workload=work)
     return _with_settings(bare, settings, work, resources.resolve(settings, sbatch, project))
+
+
+def with_named_cluster(site: Cluster) -> Cluster:
+    """Let a --clusters among the site's own sbatch options count for commands that have no run.
+
+    Options that cannot be read are left for a run to refuse, since they must not prevent a cancel.
+    """
+    if isinstance(site, Slurm) and site.sbatch_args:
+        with contextlib.suppress(InputError):
+            return evolve(site, cluster=needs(None, site, Request()).resources.cluster)
+    return site
 
 
 def _check_site(cluster: Cluster) -> None:

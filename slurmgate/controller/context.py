@@ -10,7 +10,7 @@ import trio
 from slurmgate import backends
 from slurmgate.backends.base import Backend
 from slurmgate.backends.connections import Connections
-from slurmgate.config.prepare import Prepared, checked_key, prepare
+from slurmgate.config.prepare import Prepared, checked_key, prepare, with_named_cluster
 from slurmgate.config.project import fill
 from slurmgate.controller.records import LocalRecord, Origin, Records, settings_of
 from slurmgate.model.clusters import Cluster
@@ -42,7 +42,9 @@ class Context:
 
     def backend(self, cluster: Cluster) -> Backend:
         """Runs on one permanent cluster share its back end, and so its queries."""
-        backend = self._backends.get(repr(cluster)) or backends.create(cluster, self._connections)
+        backend = self._backends.get(repr(cluster)) or backends.create(
+            with_named_cluster(cluster), self._connections
+        )
         if backend.keeps_workspace:
             self._backends[repr(cluster)] = backend
         return backend
