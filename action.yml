@@ -27,6 +27,12 @@ inputs:
     description: The route, as JSON or as OpenSSH Host blocks.
   ssh-key:
     description: The cluster account's private key.
+  ssh-certificate:
+    description: The certificate of that key, if the site issues one.
+  ssh-key-passphrase:
+    description: The passphrase of the keys, if they are encrypted.
+  ssh-renew:
+    description: A shell command that renews the certificate. It runs in an empty folder.
   gateway-ssh-key:
     description: The jump host's private key, if it has its own.
   known-hosts:
@@ -62,12 +68,14 @@ runs:
       run: exec bash "$GITHUB_ACTION_PATH/scripts/action/prepare.sh"
 
     - name: Write the SSH files
-      if: inputs.ssh-config != '' || inputs.ssh-key != '' || inputs.gateway-ssh-key != '' || inputs.known-hosts != ''
+      if: inputs.ssh-config != '' || inputs.ssh-key != '' || inputs.ssh-certificate != '' || inputs.ssh-key-passphrase != '' || inputs.gateway-ssh-key != '' || inputs.known-hosts != ''
       shell: bash
       env:
         ACTION_HOME: ${{ steps.install.outputs.home }}
         SLURM_SSH_CONFIG: ${{ inputs.ssh-config }}
         SLURM_SSH_KEY: ${{ inputs.ssh-key }}
+        SLURM_SSH_CERTIFICATE: ${{ inputs.ssh-certificate }}
+        SLURM_SSH_KEY_PASSPHRASE: ${{ inputs.ssh-key-passphrase }}
         SLURM_GATEWAY_SSH_KEY: ${{ inputs.gateway-ssh-key }}
         SLURM_KNOWN_HOSTS: ${{ inputs.known-hosts }}
       run: exec bash "$GITHUB_ACTION_PATH/scripts/action/slurmgate.sh" setup-ssh --directory "$ACTION_HOME/ssh"
@@ -85,11 +93,13 @@ runs:
         ACTION_BACKEND: ${{ inputs.backend }}
         ACTION_EXPECTED_UID: ${{ inputs.expected-uid }}
         ACTION_SSH_HOST: ${{ inputs.ssh-host }}
+        ACTION_SSH_RENEW: ${{ inputs.ssh-renew }}
         ACTION_ARGUMENTS: ${{ inputs.arguments }}
         SLURMGATE_SIGNING_KEY: ${{ inputs.signing-key }}
       run: exec bash "$GITHUB_ACTION_PATH/scripts/action/run.sh"
 
-    # It needs no flags: the only run on record under ACTION_HOME is the one above.
+    # It needs no flags: the only run on record under ACTION_HOME is the one above, and its record
+    # has the route and the command that renews the certificate.
     - name: Finalize
       id: finalize
       if: always() && steps.install.outputs.installed == 'true'

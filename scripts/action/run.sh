@@ -19,6 +19,7 @@ add --source-sha "${ACTION_SOURCE_SHA:-}"
 add --suite "${ACTION_SUITE:-}"
 add --backend "${ACTION_BACKEND:-}"
 add --expected-uid "${ACTION_EXPECTED_UID:-}"
+add --ssh-renew "${ACTION_SSH_RENEW:-}"
 if [[ -f $ACTION_HOME/ssh/config ]]; then
     add --ssh-config "$ACTION_HOME/ssh/config"
     add --ssh-host "${ACTION_SSH_HOST:-ci-slurm-login}"

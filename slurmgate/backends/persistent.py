@@ -8,13 +8,19 @@ from slurmgate.backends.attempt import Attempt
 from slurmgate.backends.base import Place
 from slurmgate.backends.connections import Connections
 from slurmgate.model.clusters import Machine
-from slurmgate.model.events import Notify
+from slurmgate.model.events import Notice, Notify
 from slurmgate.model.plan import Plan
 from slurmgate.model.result import Removal
 from slurmgate.model.settings import Settings, integer, text
+from slurmgate.model.text import printable
 from slurmgate.model.units import parse_size
+from slurmgate.workspace.channel import caller
 from slurmgate.workspace.folders import DEFAULT_CACHE_SIZE, DEFAULT_ROOT, Workspace
 from slurmgate.workspace.transport import to_machine
+
+
+def _warn(message: str) -> None:
+    caller().notify(Notice(printable(message), warning=True))
 
 
 class PersistentBackend:
@@ -28,7 +34,7 @@ class PersistentBackend:
         uid = settings.get("expected_uid", integer(0, 2**32), None)
         self._place = Place(machine.ssh_host or "this machine")
         account = (str(machine.ssh_config), machine.ssh_host, uid)
-        self.agent = connections.agent(account, lambda: to_machine(machine), uid)
+        self.agent = connections.agent(account, lambda: to_machine(machine, _warn), uid)
         self._workspace: Workspace | None = None
         self._opening = trio.Lock()
 

@@ -6,6 +6,7 @@ from pathlib import Path
 import click
 
 from slurmgate.cli import options
+from slurmgate.model.clusters import PASSPHRASE_VARIABLE
 
 _directory = options.option(
     "--directory", "DIR", "The private folder for the SSH files.", required=True
@@ -18,7 +19,8 @@ def setup_ssh(directory: str) -> None:
     """Write a pinned SSH route from CI secrets.
 
     Reads SLURM_SSH_CONFIG, SLURM_SSH_KEY, SLURM_KNOWN_HOSTS and, if a jump host has its own key,
-    SLURM_GATEWAY_SSH_KEY.
+    SLURM_GATEWAY_SSH_KEY. Where a key needs them, it also reads SLURM_SSH_CERTIFICATE and
+    SLURM_SSH_KEY_PASSPHRASE.
 
     \b
     Example:
@@ -32,6 +34,8 @@ def setup_ssh(directory: str) -> None:
         key=os.environ.get("SLURM_SSH_KEY", ""),
         known_hosts=os.environ.get("SLURM_KNOWN_HOSTS", ""),
         gateway_key=os.environ.get("SLURM_GATEWAY_SSH_KEY") or None,
+        certificate=os.environ.get("SLURM_SSH_CERTIFICATE", ""),
+        passphrase=os.environ.get(PASSPHRASE_VARIABLE),
     )
     click.echo(f"slurmgate: wrote {Path(directory, 'config')}", err=True)
 

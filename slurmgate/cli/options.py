@@ -54,6 +54,7 @@ connection = group(
     ),
     option("--ssh-config", "FILE", "Connect by this file's route, keys and pins alone."),
     option("--ssh-host", "HOST", "The login host. Without --ssh-config, your own ssh is used."),
+    option("--ssh-renew", "COMMAND", "Run this when the SSH certificate is absent or expiring."),
     option("--expected-uid", "UID", "Refuse any other account."),
     option(
         "--remote-root", "PATH", "slurmgate's folder on the cluster. The default is ~/.slurmgate."

@@ -11,7 +11,14 @@ import attrs
 from slurmgate.config.prepare import checked_key
 from slurmgate.config.project import Project, fill
 from slurmgate.controller.records import Origin, Records
-from slurmgate.model.clusters import CONNECTION_FIELDS, KINDS, PRIVATE, Cluster, RunPod
+from slurmgate.model.clusters import (
+    CONNECTION_FIELDS,
+    KINDS,
+    PASSPHRASE_VARIABLE,
+    PRIVATE,
+    Cluster,
+    RunPod,
+)
 from slurmgate.model.errors import InputError, SlurmgateError
 from slurmgate.model.request import Invocation, Request
 from slurmgate.model.settings import checked, flag, integer
@@ -20,6 +27,7 @@ from slurmgate.model.text import printable
 Flags = dict[str, Any]
 
 _CLUSTER_FLAGS = (*CONNECTION_FIELDS, "remote_root")
+_VARIABLES = {"ssh_key_passphrase": PASSPHRASE_VARIABLE}
 # In these pipelines, the CI's own commit is an unreviewed change.
 _GITHUB_UNREVIEWED = ("pull_request", "pull_request_review", "pull_request_review_comment")
 _GITLAB_UNREVIEWED = ("merge_request_event", "external_pull_request_event")
@@ -79,7 +87,8 @@ def cluster(flags: Flags, backend: str = "slurm") -> Cluster:
     prefix = "runpod" if kind is RunPod else f"slurmgate_{kind.backend}"
     for field in attrs.fields(kind):
         if field.metadata == PRIVATE:
-            given[field.name] = os.environ.get(f"{prefix}_{field.name}".upper()) or None
+            variable = _VARIABLES.get(field.name, f"{prefix}_{field.name}".upper())
+            given[field.name] = os.environ.get(variable) or None
     return kind(**given)
 
 
@@ -119,10 +128,12 @@ def existing_run(flags: Flags) -> tuple[Cluster, str] | None:
         )
     if record is None or flags["backend"] not in (None, record.backend):
         return configured_cluster(flags), key
-    recorded = (
-        {} if addressed else {n: v for n, v in record.settings.items() if n in CONNECTION_FIELDS}
-    )
     given = {name: value for name, value in flags.items() if value is not None}
+    recorded = {n: v for n, v in record.settings.items() if n in CONNECTION_FIELDS}
+    if addressed:
+        # Only the renewal is taken over, and only for the route that it was given for.
+        same = record.has_route_of(cluster(given, record.backend))
+        recorded = {"ssh_renew": recorded.get("ssh_renew")} if same else {}
     return fill(cluster(recorded | given, record.backend), record.cluster), key
 
 

@@ -14,7 +14,7 @@ import attrs
 from attrs import frozen
 
 from slurmgate.model import codec
-from slurmgate.model.clusters import CONNECTION_FIELDS, KINDS, PRIVATE, Cluster
+from slurmgate.model.clusters import ADDRESS_FIELDS, KINDS, PRIVATE, Cluster
 from slurmgate.model.errors import InputError
 from slurmgate.model.plan import Provenance
 from slurmgate.model.text import printable
@@ -57,6 +57,15 @@ class LocalRecord:
         kind = KINDS[self.backend]
         return kind(**{n: v for n, v in self.settings.items() if n in attrs.fields_dict(kind)})
 
+    def has_route_of(self, cluster: Cluster) -> bool:
+        """Whether the cluster is reached by the same config and host as this run was."""
+        theirs = settings_of(cluster)
+        return all(self.settings.get(n) == theirs.get(n) for n in ("ssh_config", "ssh_host"))
+
+    def without_renewal(self) -> "LocalRecord":
+        settings = {name: value for name, value in self.settings.items() if name != "ssh_renew"}
+        return attrs.evolve(self, settings=settings)
+
 
 def settings_of(cluster: Cluster) -> dict[str, Any]:
     """The cluster's settings as JSON values, with absolute paths and without credentials."""
@@ -75,7 +84,7 @@ def settings_of(cluster: Cluster) -> dict[str, Any]:
 
 def _address(cluster: Cluster) -> list[object]:
     settings = settings_of(cluster)
-    return [cluster.backend, *map(settings.get, CONNECTION_FIELDS)]
+    return [cluster.backend, *map(settings.get, ADDRESS_FIELDS)]
 
 
 class Records:
@@ -93,6 +102,7 @@ class Records:
         try:
             self.folder.mkdir(mode=0o700, parents=True, exist_ok=True)
             path.parent.mkdir(exist_ok=True)
+            temporary.touch(mode=0o600)
             temporary.write_text(codec.dumps(record, indent=2) + "\n")
             temporary.replace(path)
         except OSError as error:
@@ -175,18 +185,24 @@ class Records:
             with contextlib.suppress(OSError, ValueError), path.open("rb") as file:
                 record = codec.loads(file.read(_MAX_RECORD), LocalRecord)
                 if record.format == FORMAT and record.backend in KINDS:
-                    yield record
+                    yield record if _is_private(file.fileno()) else record.without_renewal()
 
     def _path(self, record: LocalRecord) -> Path:
         which = _short_digest([codec.plain(record.origin), record.output, record.digest])
         return self.folder / "runs" / f"{record.run_key}.{which}.json"
 
 
+def _is_private(descriptor: int) -> bool:
+    """Whether a record is as `save` leaves it. No other may name a command to run."""
+    status = os.fstat(descriptor)
+    return status.st_uid == os.geteuid() and not status.st_mode & 0o077
+
+
 def _still_active(oldest_first: Iterable[LocalRecord]) -> list[LocalRecord]:
     """The active records. A run repeated into another output has two, and one seal ends both."""
     active: dict[str, list[LocalRecord]] = {}
     for record in oldest_first:
-        run = _short_digest([record.run_key, record.digest, record.settings])
+        run = _short_digest([record.run_key, record.digest, record.without_renewal().settings])
         if record.state == ACTIVE:
             active.setdefault(run, []).append(record)
         elif record.seal:

@@ -8,8 +8,12 @@ from attrs import field, frozen
 from slurmgate.model.request import PathLike
 from slurmgate.model.units import Duration, Size
 
-# These say which host to trust, so a checkout may never set them.
-CONNECTION_FIELDS = ("ssh_config", "ssh_host", "expected_uid")
+# These tell one account from another. Local records and default output folders are found by a
+# digest of them, so the list can never change.
+ADDRESS_FIELDS = ("ssh_config", "ssh_host", "expected_uid")
+# These say which host to trust and what to run on this machine, so a checkout may never set them.
+CONNECTION_FIELDS = (*ADDRESS_FIELDS, "ssh_renew")
+PASSPHRASE_VARIABLE = "SLURM_SSH_KEY_PASSPHRASE"
 # Marks a credential, or the address that one is sent to. Such a field is never read from
 # slurmgate.toml and never recorded.
 PRIVATE = {"private": True}
@@ -28,6 +32,8 @@ class Machine(Cluster):
 
     ssh_config: PathLike | None = None
     ssh_host: str | None = None
+    ssh_renew: str | None = None
+    ssh_key_passphrase: str | None = field(default=None, repr=False, metadata=PRIVATE)
     expected_uid: int | None = None
     remote_root: str | None = None
     cache_size: Size | None = None

@@ -1,13 +1,18 @@
 """Parse the text of an OpenSSH config. Nothing is run, expanded or read from disk."""
 
+import itertools
+import os
+import pwd
 import re
 import shlex
+from collections.abc import Iterator
 from pathlib import Path
 
 import attrs
 
 from slurmgate.model.errors import InputError
-from slurmgate.ssh import options, patterns
+from slurmgate.ssh import jumps, options, patterns
+from slurmgate.ssh.blocks import Condition
 
 MAX_CONFIG_BYTES = 64 * 1024
 
@@ -21,7 +26,7 @@ class Setting:
     name: str
     values: tuple[str, ...]
     where: str
-    hosts: tuple[str, ...]  # the patterns of its Host line
+    condition: Condition  # its Host or Match line
 
 
 @attrs.frozen
@@ -35,11 +40,37 @@ class SshConfig:
         """The hosts that are named without a wildcard, in order."""
         return tuple(dict.fromkeys(filter(patterns.is_literal, self.host_patterns)))
 
-    def all(self, alias: str, name: str) -> list[Setting]:
-        return [s for s in self.settings if s.name == name and patterns.matches(alias, s.hosts)]
+    def all(self, alias: str, name: str, user: str | None = None) -> list[Setting]:
+        """Return the settings of this name that apply to `[user@]alias`, in order."""
+        return [setting for setting in self._applying(alias, user) if setting.name == name]
 
-    def first(self, alias: str, name: str) -> Setting | None:
-        return next(iter(self.all(alias, name)), None)
+    def first(self, alias: str, name: str, user: str | None = None) -> Setting | None:
+        return next(iter(self.all(alias, name, user)), None)
+
+    def _applying(self, alias: str, user: str | None) -> Iterator[Setting]:
+        """As in OpenSSH, a Match line sees the HostName and User that were set above it."""
+        above = {"User": user} if user else {}
+
+        def value_of(subject: str) -> str:
+            if subject == "host":
+                return above.get("HostName", "%h").replace("%h", alias).lower()
+            if subject == "user" and "User" in above:
+                return above["User"]
+            if subject in ("user", "localuser"):
+                return local_user(self.origin)
+            return alias.lower() if subject == "originalhost" else alias
+
+        for condition, settings in itertools.groupby(self.settings, lambda s: s.condition):
+            for setting in settings if condition.holds(value_of) else ():
+                above.setdefault(setting.name, setting.values[0])
+                yield setting
+
+
+def local_user(where: str) -> str:
+    try:
+        return pwd.getpwuid(os.getuid()).pw_name
+    except KeyError:
+        raise InputError(f"{where}: this account has no name. Set User in the config.") from None
 
 
 def parse_config(text: str, origin: str, own_path: Path | None = None) -> SshConfig:
@@ -48,7 +79,8 @@ def parse_config(text: str, origin: str, own_path: Path | None = None) -> SshCon
         raise InputError(f"{origin} holds a private key. It should hold the route to the cluster.")
     settings: list[Setting] = []
     host_patterns: list[str] = []
-    hosts: tuple[str, ...] = ("*",)
+    match_patterns: list[str] = []
+    condition = Condition()
     tolerated: list[str] = []
     for number, line in enumerate(text.split("\n"), start=1):
         where = f"{origin}, line {number}"
@@ -62,16 +94,26 @@ def parse_config(text: str, origin: str, own_path: Path | None = None) -> SshCon
         if own_path and line == proxy_command(own_path, jump := line.split()[-1]):
             keyword, rest = "ProxyJump", jump
         values = _words(rest, where)
+        if keyword.lower() == "proxycommand" and len(values) > 1:
+            # A ProxyJump, whose further values are the keys that the command gave the jump host.
+            settings.append(Setting("ProxyJump", jumps.as_jump(values, where), where, condition))
+            continue
         name = options.checked_name(keyword, values, where)
         if name == "Host":
-            hosts = values
+            condition = Condition.of_host(values)
             host_patterns += values
+        elif name == "Match":
+            condition = Condition.of_match(values, where)
+            match_patterns += condition.host_patterns
         elif name == "IgnoreUnknown":
             tolerated += ",".join(values).lower().split(",")
         else:
             # `ProxyCommand none` and ProxyJump compete for one setting.
             name = "ProxyJump" if name == "ProxyCommand" else name
-            settings.append(Setting(name, values, where, hosts))
+            settings.append(Setting(name, values, where, condition))
+    # Beside Host blocks, a Match line mostly names what they resolve to, which is no alias.
+    if not any(map(patterns.is_literal, host_patterns)):
+        host_patterns += match_patterns
     return SshConfig(origin, tuple(settings), tuple(host_patterns))
 
 
@@ -79,7 +121,7 @@ def proxy_command(own_path: Path, jump: str) -> str:
     """Return the ProxyCommand that stands for ProxyJump when the config's path needs quoting.
 
     OpenSSH turns ProxyJump into this very command, but forgets to quote the path. It is the one
-    ProxyCommand that `parse_config` accepts, and it is read as the jump it stands for, never run.
+    use of `-F` that `parse_config` accepts, and it is read as the jump it stands for, never run.
     """
     path = shlex.quote(str(own_path)).replace("%", "%%")
     return f"ProxyCommand ssh -F {path} -W '[%h]:%p' {jump}"

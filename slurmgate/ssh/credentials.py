@@ -4,7 +4,7 @@ from pathlib import Path
 
 from slurmgate.model.errors import InputError
 from slurmgate.model.text import decode, printable
-from slurmgate.ssh import folder
+from slurmgate.ssh import certificates, folder
 from slurmgate.ssh.config import MAX_CONFIG_BYTES
 from slurmgate.ssh.keys import MAX_KEY_BYTES, ClientKey
 from slurmgate.ssh.pins import MAX_KNOWN_HOSTS_BYTES, find_pins
@@ -12,13 +12,23 @@ from slurmgate.ssh.route_forms import parse_blocks, render
 
 
 def write_credentials(
-    directory: Path, *, config: str, key: str, known_hosts: str, gateway_key: str | None
+    directory: Path,
+    *,
+    config: str,
+    key: str,
+    known_hosts: str,
+    gateway_key: str | None,
+    certificate: str = "",
+    passphrase: str | None = None,
 ) -> None:
-    """Check the route, the keys and every hop's pin, and only then write the folder."""
+    """Check the route, the keys and every hop's pin, and only then write the folder.
+
+    An encrypted key is written decrypted, so that no later step needs the passphrase.
+    """
     blocks = parse_blocks(pasted(config, "SLURM_SSH_CONFIG", MAX_CONFIG_BYTES))
-    keys = {"ssh_key": _private_key(key, "SLURM_SSH_KEY")}
+    keys = {"ssh_key": pasted_key(key, "SLURM_SSH_KEY", passphrase, certificate)}
     if gateway_key and gateway_key.strip():
-        keys["gateway_key"] = _private_key(gateway_key, "SLURM_GATEWAY_SSH_KEY")
+        keys["gateway_key"] = pasted_key(gateway_key, "SLURM_GATEWAY_SSH_KEY", passphrase)
     pinned = tidy_known_hosts(known_hosts)
     for block in blocks.values():
         if not keys.keys() >= set(block.key_files):
@@ -47,8 +57,30 @@ def pasted(value: str, variable: str, limit: int) -> str:
     return text
 
 
-def _private_key(value: str, variable: str) -> str:
-    return ClientKey.parse(pasted(value, variable, MAX_KEY_BYTES), variable).private
+def pasted_key(
+    value: str, variable: str, passphrase: str | None, certificate: str = ""
+) -> ClientKey:
+    """Read a key with its certificate: SLURM_SSH_CERTIFICATE's, or else one that follows it."""
+    text = pasted(value, variable, MAX_KEY_BYTES)
+    key = ClientKey.parse(text, variable, passphrase)
+    if certificate.strip():
+        holder = "SLURM_SSH_CERTIFICATE"
+        text = pasted(certificate, holder, MAX_KEY_BYTES)
+    elif certificates.is_mentioned(text):
+        holder = variable
+    else:
+        return key
+    if (found := certificates.Certificate.find(text)) is None:
+        raise InputError(
+            f"{holder} holds no whole user certificate. Give the one line of the file that ends "
+            "in -cert.pub."
+        )
+    if found.key != key.public.line:
+        raise InputError(
+            f"The certificate in {holder} is for another key than {variable} "
+            f"({key.public.fingerprint}). Give the key and the certificate that belong together."
+        )
+    return key.certified(found)
 
 
 def tidy_known_hosts(value: str) -> str:

@@ -3,6 +3,7 @@
 import os
 import re
 import socket
+import time
 
 from slurmgate.model.errors import (
     ConnectionLostError,
@@ -11,6 +12,7 @@ from slurmgate.model.errors import (
     SlurmgateError,
 )
 from slurmgate.model.text import printable
+from slurmgate.ssh.certificates import date
 from slurmgate.ssh.loop import asyncssh
 from slurmgate.ssh.routes import Hop
 
@@ -18,14 +20,14 @@ from slurmgate.ssh.routes import Hop
 _NO_SUCH_NAME = re.compile("not known|no address associated|does not resolve", re.IGNORECASE)
 
 
+class ExpiredError(InfrastructureError):
+    """A login was rejected, and its certificate has expired."""
+
+
 def explain_hop(error: Exception, hop: Hop, name: str) -> SlurmgateError:
     reason = _reason(error)
     if isinstance(error, asyncssh.PermissionDenied) or "authentication failures" in reason:
-        offered = ", ".join(dict.fromkeys(key.public.fingerprint for key in hop.client_keys))
-        return InfrastructureError(
-            f"The login of {hop.user} was rejected by {name}. Check the user name, and that the "
-            f"key ({offered}) is in that account's authorized_keys and needs no second factor."
-        )
+        return _rejection(hop, name, time.time())
     if isinstance(error, asyncssh.KeyExchangeFailed) and "host key" in reason:
         return RefusedError(
             f"No host key of {name} is of a pinned type. Pin its Ed25519, ECDSA or RSA key."
@@ -71,6 +73,33 @@ def explain_session(error: Exception, name: str) -> SlurmgateError:
         )
     return ConnectionLostError(
         f"The connection to {name} failed after the login: {reason}. Check the host's load."
+    )
+
+
+def _rejection(hop: Hop, name: str, now: float) -> InfrastructureError:
+    rejected = f"The login of {hop.user} was rejected by {name}"
+    certificates = [key.certificate for key in hop.client_keys if key.certificate]
+    if not certificates:
+        offered = ", ".join(dict.fromkeys(key.public.fingerprint for key in hop.client_keys))
+        return InfrastructureError(
+            f"{rejected}. Check the user name, and that the key ({offered}) is in that account's "
+            "authorized_keys and needs no second factor."
+        )
+    latest = max(certificates, key=lambda certificate: certificate.valid_before)
+    if latest.valid_before <= now:
+        return ExpiredError(
+            f"{rejected}: its certificate expired at {date(latest.valid_before)}. Get a new one, "
+            "or give --ssh-renew a command that does."
+        )
+    if latest.valid_after > now:
+        return InfrastructureError(
+            f"{rejected}: its certificate is not valid before {date(latest.valid_after)}. "
+            "Wait until then, or check this machine's clock."
+        )
+    principals = printable(", ".join(latest.principals), 200) or "no named user"
+    return InfrastructureError(
+        f"{rejected}, with a certificate for {principals} that is valid by this machine's clock. "
+        "Check the user name, and that the site trusts its authority and has not revoked it."
     )
 
 

@@ -13,22 +13,30 @@ from pathlib import Path
 
 from slurmgate.model.errors import InputError
 from slurmgate.model.text import printable
+from slurmgate.ssh.keys import ClientKey
 
 MAX_HEADER_BYTES = 256
+CERTIFICATE_FILES = {key: f"{key}-cert.pub" for key in ("ssh_key", "gateway_key")}
 
 _HEADER = "# Written by slurmgate setup-ssh; cleanup-ssh removes:"
 _LISTS = ("known_hosts", "config")
-_REMOVAL_ORDER = ("ssh_key", "gateway_key", *_LISTS)
+_REMOVAL_ORDER = (*CERTIFICATE_FILES, *CERTIFICATE_FILES.values(), *_LISTS)
 
 
-def write(directory: Path, *, config: str, known_hosts: str, keys: Mapping[str, str]) -> None:
-    header = " ".join([_HEADER, *_LISTS, *keys]) + "\n"
-    files = {"config": header + config, "known_hosts": header + known_hosts, **keys}
+def write(directory: Path, *, config: str, known_hosts: str, keys: Mapping[str, ClientKey]) -> None:
+    # A key's certificate is listed even if there is none yet, since a renewal may write it.
+    listed = [*_LISTS, *keys, *(CERTIFICATE_FILES[name] for name in keys)]
+    header = " ".join([_HEADER, *listed]) + "\n"
+    files = {"config": header + config, "known_hosts": header + known_hosts}
+    for name, key in keys.items():
+        files[name] = key.private
+        if key.certificate:
+            files[CERTIFICATE_FILES[name]] = key.certificate.line + "\n"
     with _explained(directory, "write"):
         if not os.path.lexists(directory):
             directory.mkdir(mode=0o700, parents=True, exist_ok=True)
         with _opened(directory) as folder:
-            _check_usable(folder, directory, set(files))
+            _check_usable(folder, directory, set(listed))
             os.fchmod(folder, 0o700)
             _remove_ours(folder)
             try:

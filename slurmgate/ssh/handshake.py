@@ -11,6 +11,7 @@ from slurmgate.ssh import tcp
 from slurmgate.ssh.keys import SshPublicKey
 from slurmgate.ssh.loop import asyncssh
 from slurmgate.ssh.pins import Pins
+from slurmgate.ssh.prompts import EmptyPrompts
 from slurmgate.ssh.routes import Hop
 
 # How much the far side may send unread. This bounds memory and sets the speed on a long link.
@@ -34,7 +35,7 @@ SIGNATURES = {
 }
 
 
-class _PinCheck(asyncssh.SSHClient):
+class _PinCheck(EmptyPrompts):
     """Checks the host key during the key exchange, before any client key is offered."""
 
     def __init__(self, pins: Pins) -> None:
@@ -81,7 +82,7 @@ async def open_hop(
             server_host_key_algs=_host_key_algorithms(hop.pins),
             username=hop.user,
             client_keys=_key_pairs(hop),
-            preferred_auth="publickey",
+            preferred_auth="publickey,keyboard-interactive",
             # Each of these would otherwise fall back on the user's files or environment.
             config=None,
             agent_path=None,
@@ -104,6 +105,8 @@ async def open_hop(
             with contextlib.suppress(RefusedError):
                 return await open_hop(by_authority, name, via)
         raise _refusal(hop.pins, name, check.presented, error.reason) from None
+    except asyncssh.PermissionDenied as error:
+        raise check.refusal(hop.user, name) or error from None
     key = connection.get_server_host_key()
     assert key is not None  # only a GSSAPI exchange has none
     return connection, public_key(key).fingerprint
@@ -121,7 +124,7 @@ def _key_pairs(hop: Hop) -> list[asyncssh.SSHKeyPair]:
     pairs = []
     for key in hop.client_keys:
         private = asyncssh.import_private_key(key.private)
-        certificate = key.certificate and asyncssh.import_certificate(key.certificate)
+        certificate = key.certificate and asyncssh.import_certificate(key.certificate.line)
         pairs.append(
             asyncssh.load_keypairs([(private, certificate) if certificate else private])[0]
         )

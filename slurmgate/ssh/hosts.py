@@ -1,7 +1,6 @@
 """Resolve an alias to the chain of hosts that leads to it, as OpenSSH does."""
 
-import os
-import pwd
+import functools
 import re
 from collections.abc import Mapping
 
@@ -9,7 +8,7 @@ import attrs
 
 from slurmgate.model.errors import InputError
 from slurmgate.model.text import printable
-from slurmgate.ssh.config import Setting, SshConfig
+from slurmgate.ssh.config import Setting, SshConfig, local_user
 
 MAX_HOPS = 8
 
@@ -32,6 +31,7 @@ class HostConfig:
     identities: tuple[Setting, ...] = ()
     certificates: tuple[Setting, ...] = ()
     known_hosts: tuple[Setting, ...] = ()
+    jump: Setting | None = attrs.field(default=None, eq=False)
 
     @property
     def tokens(self) -> dict[str, str]:
@@ -48,11 +48,13 @@ def resolve(config: SshConfig, destination: str) -> tuple[HostConfig, ...]:
     """Return the hosts on the way to `[user@]alias[:port]` in connection order, itself last."""
     chain: list[HostConfig] = []
     pending, where = [destination], "The SSH host"
+    keys: list[Setting] = []
     while pending:
-        host = _host(config, pending.pop(), where)
+        host = _host(config, pending.pop(), where, keys)
+        keys = []
         # In a list of jumps, each is reached through the one before it. So only the first one's own
         # ProxyJump counts.
-        jump = None if pending else config.first(host.alias, "ProxyJump")
+        jump = None if pending else host.jump
         if jump and host in chain:
             raise InputError(
                 f"{where}: the route loops back to {host.alias}. "
@@ -61,18 +63,21 @@ def resolve(config: SshConfig, destination: str) -> tuple[HostConfig, ...]:
         chain.append(host)
         if jump and jump.values[0].lower() != "none":
             pending, where = expand(jump.values[0], host.tokens, jump.where).split(","), jump.where
+            keys = [attrs.evolve(jump, name="IdentityFile", values=(k,)) for k in jump.values[1:]]
         if len(chain) > MAX_HOPS:
             raise InputError(f"{where}: the route has more than {MAX_HOPS} hops. Shorten it.")
     return tuple(reversed(chain))
 
 
-def _host(config: SshConfig, destination: str, where: str) -> HostConfig:
+def _host(config: SshConfig, destination: str, where: str, keys: list[Setting]) -> HostConfig:
     parts = _DESTINATION.fullmatch(destination[:1000])
     user, bracketed, plain, port = parts.groups() if parts else (None, None, destination, None)
     alias = checked_hostname(bracketed or plain or "", where)
+    first = functools.partial(config.first, alias, user=user)
+    every = functools.partial(config.all, alias, user=user)
 
     def value(name: str, given: str | None = None) -> tuple[str | None, str]:
-        setting = config.first(alias, name) if given is None else None
+        setting = first(name) if given is None else None
         return (setting.values[0], setting.where) if setting else (given, where)
 
     hostname, at = value("HostName")
@@ -82,16 +87,17 @@ def _host(config: SshConfig, destination: str, where: str) -> HostConfig:
     key_alias, at = value("HostKeyAlias")
     if key_alias and not re.fullmatch(r"[\w\[][\w.:@+\[\]-]{0,260}", key_alias):
         raise InputError(f"{at}: HostKeyAlias is not a host name. Use letters, digits and . - _")
-    files = (config.first(alias, name) for name in ("UserKnownHostsFile", "GlobalKnownHostsFile"))
+    files = (first(name) for name in ("UserKnownHostsFile", "GlobalKnownHostsFile"))
     return HostConfig(
         alias=alias,
         hostname=hostname,
         port=22 if port is None else checked_port(port, port_at),
         user=checked_user(local_user(user_at) if user is None else user, user_at),
         host_key_alias=key_alias.lower() if key_alias else None,
-        identities=_with_files(config.all(alias, "IdentityFile")),
-        certificates=_with_files(config.all(alias, "CertificateFile")),
+        identities=_with_files(keys + every("IdentityFile")),
+        certificates=_with_files(every("CertificateFile")),
         known_hosts=_with_files([setting for setting in files if setting]),
+        jump=first("ProxyJump"),
     )
 
 
@@ -111,13 +117,6 @@ def expand(text: str, tokens: Mapping[str, str], where: str) -> str:
         return tokens.get(token[1], "%")
 
     return re.sub(r"%(.?)", replacement, text)
-
-
-def local_user(where: str) -> str:
-    try:
-        return pwd.getpwuid(os.getuid()).pw_name
-    except KeyError:
-        raise InputError(f"{where}: this account has no name. Set User in the config.") from None
 
 
 def checked_hostname(value: object, where: str) -> str:

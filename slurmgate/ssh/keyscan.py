@@ -8,10 +8,11 @@ from pathlib import Path
 
 import attrs
 
+from slurmgate.model.clusters import PASSPHRASE_VARIABLE
 from slurmgate.model.errors import InputError, RefusedError, SlurmgateError
 from slurmgate.ssh import credentials, failures, handshake, hosts, loop, routes
 from slurmgate.ssh.config import MAX_CONFIG_BYTES, SshConfig, parse_config
-from slurmgate.ssh.keys import MAX_KEY_BYTES, ClientKey, SshPublicKey
+from slurmgate.ssh.keys import ClientKey, SshPublicKey
 from slurmgate.ssh.loop import asyncssh
 from slurmgate.ssh.pins import Pins, entries_for, find_pins
 from slurmgate.ssh.route_forms import Block, parse_blocks
@@ -148,7 +149,9 @@ def find_targets(
     `variables` are those that setup-ssh reads. Any of them may be missing.
     """
     if ssh_config:
-        return _by_config(routes.load_config(ssh_config), host)
+        return _by_config(
+            routes.load_config(ssh_config), host, "", variables.get(PASSPHRASE_VARIABLE)
+        )
     pasted = variables.get("SLURM_KNOWN_HOSTS", "")
     known_hosts = credentials.tidy_known_hosts(pasted) if pasted.strip() else ""
     if (route := variables.get("SLURM_SSH_CONFIG", "")).strip():
@@ -160,14 +163,16 @@ def find_targets(
     return _by_config(parse_config("User nobody", "HOST"), address, known_hosts)
 
 
-def _by_config(config: SshConfig, destination: str, known_hosts: str = "") -> list[ScanTarget]:
+def _by_config(
+    config: SshConfig, destination: str, known_hosts: str, passphrase: str | None = None
+) -> list[ScanTarget]:
     return [
         ScanTarget(
             host.hostname,
             host.port,
             host.host_key_alias,
             known_hosts or routes.read_known_hosts(host),
-            partial(routes.load_hop, host, config.origin),
+            partial(routes.load_hop, host, config.origin, passphrase),
         )
         for host in hosts.resolve(config, destination)
     ]
@@ -191,4 +196,6 @@ def _by_blocks(
 def _client_key(name: str, variables: Mapping[str, str]) -> ClientKey:
     if not variables.get(name, "").strip():
         raise InputError(f"Passing through the jump host needs its key. Set {name}.")
-    return ClientKey.parse(credentials.pasted(variables[name], name, MAX_KEY_BYTES), name)
+    certificate = variables.get("SLURM_SSH_CERTIFICATE", "") if name == "SLURM_SSH_KEY" else ""
+    passphrase = variables.get(PASSPHRASE_VARIABLE)
+    return credentials.pasted_key(variables[name], name, passphrase, certificate)

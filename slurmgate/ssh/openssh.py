@@ -97,6 +97,12 @@ def ssh_command(host: str, command: str) -> list[str]:
     return ["ssh", "-T", *forced, "--", host, command]
 
 
+def may_pass(stderr: str) -> bool:
+    """Whether these are the words of a lost connection, or of a host that is short of room."""
+    passing = (pattern for pattern, error, _ in _FAILURES if error is ConnectionLostError)
+    return any(re.search(pattern, stderr, re.IGNORECASE) for pattern in passing)
+
+
 def explain_failure(host: str, stderr: str) -> SlurmgateError:
     """Return the error for an `ssh` that ended early, quoting what it printed."""
     host, stderr = printable(host, 100), stderr[-8192:]

@@ -8,7 +8,7 @@ from slurmgate.model.text import printable
 
 # These decide the route, the keys and the pins. The first group takes exactly one value.
 _SINGLE = "HostName User Port HostKeyAlias IdentityFile CertificateFile ProxyJump"
-_FOLLOWED = f"{_SINGLE} Host IgnoreUnknown UserKnownHostsFile GlobalKnownHostsFile"
+_FOLLOWED = f"{_SINGLE} Host Match IgnoreUnknown UserKnownHostsFile GlobalKnownHostsFile"
 
 # These change nothing: slurmgate opens one exec channel with its own algorithms and timeouts.
 _IGNORED = """
@@ -38,7 +38,6 @@ _WEAKENS = "it weakens host key pinning. Remove it, and pin the host's key in kn
 # Name: the values that are harmless, and why any other is refused.
 _GUARDED: dict[str, tuple[tuple[str, ...], str]] = {
     "ProxyCommand": (("none",), "it runs a program. Use ProxyJump."),
-    "Match": ((), "it can run a program. Use Host blocks."),
     "Include": ((), "only this one file counts. Copy the Host blocks into it."),
     "LocalCommand": (("none",), _RUNS),
     "PermitLocalCommand": (_OFF, _RUNS),
@@ -63,6 +62,10 @@ _SPELLING = {name.lower(): name for name in [*_FOLLOWED.split(), *_IGNORED.split
 
 def is_known(keyword: str) -> bool:
     return keyword.lower() in _SPELLING
+
+
+def is_followed(name: str) -> bool:
+    return name in _FOLLOWED.split()
 
 
 def checked_name(keyword: str, values: Sequence[str], where: str) -> str:

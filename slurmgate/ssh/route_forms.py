@@ -14,6 +14,7 @@ from slurmgate.model.errors import InputError
 from slurmgate.model.text import printable, suggestion
 from slurmgate.ssh import hosts
 from slurmgate.ssh.config import parse_config, proxy_command
+from slurmgate.ssh.folder import CERTIFICATE_FILES
 
 LOGIN_ALIAS = "ci-slurm-login"
 MAX_ALIASES = 64
@@ -161,11 +162,12 @@ def _from_openssh(text: str) -> dict[str, Block]:
 
 
 def _key_files(host: hosts.HostConfig) -> tuple[str, ...]:
-    if host.certificates:
-        raise InputError(
-            f"{host.certificates[0].where}: setup-ssh writes no CertificateFile. "
-            "Remove it, or write a config of your own for --ssh-config."
-        )
+    for certificate in host.certificates:  # the written config needs no line for either
+        if PurePosixPath(certificate.values[0]).name not in CERTIFICATE_FILES.values():
+            raise InputError(
+                f"{certificate.where}: this CertificateFile belongs to neither key. Remove the "
+                "line, and put the certificate in SLURM_SSH_CERTIFICATE."
+            )
     names = []
     for identity in host.identities:
         names.append(PurePosixPath(identity.values[0]).name)

@@ -25,6 +25,7 @@ from slurmgate.workspace.channel import (
     GarbledError,
     Hello,
     NoPythonError,
+    OtherCommandError,
     Reply,
     SilenceError,
     caller,
@@ -186,7 +187,9 @@ class AgentConnection:
             self._failure = None
         except SlurmgateError as failure:
             # If Python started before, the login more likely could not fork this time.
-            temporary = self._hello and isinstance(failure, NoPythonError)
+            temporary = bool(self._hello) and isinstance(failure, NoPythonError | OtherCommandError)
+            # A shell that was killed after its greeting looks like a forced command, but only once.
+            temporary |= isinstance(failure, OtherCommandError) and self._failures < _SHORT_TRIES
             self._failure = ConnectionLostError(str(failure)) if temporary else failure
             if not isinstance(self._failure, ConnectionLostError):
                 self._next_try = trio.current_time() + _REMEMBER_REFUSAL

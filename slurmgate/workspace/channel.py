@@ -14,6 +14,7 @@ from slurmgate.model import codec
 from slurmgate.model.errors import ConnectionLostError, InfrastructureError, copy_of
 from slurmgate.model.events import Notify, ignore
 from slurmgate.model.text import printable, size_text
+from slurmgate.ssh.openssh import may_pass
 from slurmgate.workspace import bundle
 from slurmgate.workspace.transport import Stream, Transport
 
@@ -63,6 +64,14 @@ class NoPythonError(InfrastructureError):
     """The login has no Python that can run the agent."""
 
 
+class OtherCommandError(InfrastructureError):
+    """The login worked, but something answered in place of the agent and ended."""
+
+
+class _EndedError(trio.BrokenResourceError):
+    """The far side ended its output, as opposed to a connection that broke."""
+
+
 @frozen
 class Hello:
     uid: int
@@ -96,7 +105,7 @@ class Channel:
     async def start_agent(self, transport: Transport) -> Hello:
         noise = b""
         with trio.move_on_after(transport.start_timeout):
-            with contextlib.suppress(*_BROKEN):
+            try:
                 # Nothing is sent before the marker: until then a shell may be the one reading.
                 while not (bundle.READY in noise and noise.endswith(b"\n")):
                     noise += await self._receive()
@@ -104,11 +113,17 @@ class Channel:
                 await self.stream.send_all(bundle.packed())
                 caller().sent += len(bundle.packed())
                 return await self._read_hello()
-            raise transport.explain(self.stream.stderr_tail())
+            except _BROKEN as error:
+                stderr = self.stream.stderr_tail()
+                if isinstance(error, _EndedError) and not may_pass(stderr):
+                    _check_answer(transport, noise, stderr)
+            raise transport.explain(stderr)
+        words = _answer(noise) if transport.is_site_login else ""
         raise ConnectionLostError(
             f"{transport.name} did not start the agent within {transport.start_timeout:g}s. If the "
             "network is sound, a shell start-up file there reads input or starts another shell: "
             "make it do so only in interactive shells."
+            + (words and f" Or a forced command is waiting; the login printed: {words}")
         )
 
     async def _read_hello(self) -> Hello:
@@ -204,7 +219,7 @@ class Channel:
     async def _receive(self) -> bytes:
         data = await self.stream.receive_some(1 << 20)
         if not data:
-            raise trio.BrokenResourceError
+            raise _EndedError
         self.last_heard = trio.current_time()
         self._uncounted += len(data)
         return bytes(data)
@@ -220,6 +235,24 @@ def _check_noise(transport: Transport, noise: bytes) -> None:
             f"The login on {transport.name} printed over 1 MiB before the agent started. Make the "
             "shell's start-up files quiet for non-interactive logins."
         )
+
+
+def _check_answer(transport: Transport, noise: bytes, stderr: str) -> None:
+    if transport.is_site_login and _answer(noise):
+        words = _answer(noise + b"\n" + stderr.encode()[-300:])
+        raise OtherCommandError(
+            f"The login to {transport.name} worked, but it did not run slurmgate's command. It "
+            f"answered: '{words}'. That is usually a forced command (ForceCommand, or command= on "
+            "the key) or a restricted shell. Ask the site for a login that may run sh and Python."
+        )
+
+
+def _answer(noise: bytes) -> str:
+    """Return the end of what came in place of the agent, without an echo of our long command."""
+    if bundle.READY in noise:
+        return ""
+    words = " ".join(noise.decode(errors="replace").split()).replace(bundle.SCRIPT, "...")
+    return printable(words[-600:])
 
 
 def _garbled(error: Exception) -> GarbledError:

@@ -13,10 +13,12 @@ from attrs import field, frozen
 from slurmgate.model.clusters import Machine
 from slurmgate.model.errors import ConnectionLostError, InputError, SlurmgateError
 from slurmgate.model.programs import child_environment, find_program
+from slurmgate.model.settings import Settings, text
 from slurmgate.model.text import printable
 from slurmgate.workspace import bundle
 
 if TYPE_CHECKING:
+    from slurmgate.ssh.renewal import Renewal
     from slurmgate.ssh.routes import Route
 
 DEFAULT_HOST = "ci-slurm-login"
@@ -50,6 +52,7 @@ class Transport:
     python_advice: str = (
         "Put python3 on the account's PATH for non-interactive logins; no package is needed."
     )
+    is_site_login: bool = False  # a site may run a command of its own in place of ours
 
 
 class ProcessStream:
@@ -100,14 +103,28 @@ async def open_process(argv: Sequence[str], environment: Mapping[str, str] = os.
     return ProcessStream(process)
 
 
-def to_machine(machine: Machine) -> Transport:
+def to_machine(machine: Machine, warn: Callable[[str], None] = lambda _: None) -> Transport:
     """Choose the transport to a machine. A bad SSH config fails here, before any connection."""
+    renewal = _renewal(machine, warn)
     if machine.ssh_config is not None:
-        from slurmgate.ssh.routes import load_route
+        from slurmgate.ssh.login import Login
 
+        if not isinstance(passphrase := machine.ssh_key_passphrase, str | None):
+            raise InputError("ssh_key_passphrase is not a string. Pass the passphrase as text.")
         host = machine.ssh_host or DEFAULT_HOST
-        return pinned_ssh(host, load_route(Path(machine.ssh_config), host))
-    return _own_ssh(machine.ssh_host) if machine.ssh_host is not None else _this_machine()
+        login = Login(Path(machine.ssh_config), host, passphrase, renewal)
+        return Transport(host, lambda: login.open(bundle.COMMAND), is_site_login=True)
+    return _this_machine() if machine.ssh_host is None else _own_ssh(machine.ssh_host, renewal)
+
+
+def _renewal(machine: Machine, warn: Callable[[str], None]) -> "Renewal | None":
+    if (command := Settings.of_cluster(machine).get("ssh_renew", text, None)) is None:
+        return None
+    if machine.ssh_config is None and machine.ssh_host is None:
+        raise InputError("--ssh-renew has no connection to renew. Give --ssh-config or --ssh-host.")
+    from slurmgate.ssh.renewal import Renewal
+
+    return Renewal(command, warn)
 
 
 def pinned_ssh(name: str, route: "Route") -> Transport:
@@ -116,7 +133,7 @@ def pinned_ssh(name: str, route: "Route") -> Transport:
     return Transport(name, lambda: open_stream(route, bundle.COMMAND))
 
 
-def _own_ssh(host: str) -> Transport:
+def _own_ssh(host: str, renewal: "Renewal | None") -> Transport:
     from slurmgate.ssh.openssh import explain_failure, ssh_command
 
     name, *arguments = ssh_command(host, bundle.COMMAND)
@@ -124,11 +141,20 @@ def _own_ssh(host: str) -> Transport:
         raise InputError("There is no ssh on PATH. Install OpenSSH's client, or pass --ssh-config.")
     # A SendEnv in the user's config must find nothing that redirects Slurm's commands.
     environment = {k: v for k, v in os.environ.items() if not k.startswith("SLURM_")}
+
+    async def connect() -> Stream:
+        # The certificate may be in an agent, where its expiry cannot be seen. So renew each time,
+        # and let ssh find out whether the old one still serves.
+        if renewal and (problem := await renewal.run({})):
+            renewal.warn_once(problem)
+        return await open_process([program, *arguments], environment)
+
     return Transport(
         host,
-        lambda: open_process([program, *arguments], environment),
+        connect,
         lambda stderr: explain_failure(host, stderr),
         start_timeout=90.0 if os.isatty(0) else 30.0,  # a person may be typing a code
+        is_site_login=True,
     )
 
 

@@ -65,7 +65,8 @@ def test_each_secret_reaches_only_the_steps_that_need_it():
         wanted = f"${{{{ inputs.{name} }}}}"
         return [s["name"] for s in ACTION["runs"]["steps"] if wanted in s.get("env", {}).values()]
 
-    for name in ("ssh-config", "ssh-key", "gateway-ssh-key", "known-hosts"):
+    keys = ("ssh-key", "ssh-certificate", "ssh-key-passphrase", "gateway-ssh-key")
+    for name in ("ssh-config", *keys, "known-hosts"):
         assert readers(name) == ["Write the SSH files"]
     assert readers("signing-key") == ["Run", "Finalize"]
     assert all(map(readers, ACTION["inputs"]))

@@ -223,3 +223,44 @@ def test_cleanup_can_be_repeated_and_does_not_load_asyncssh(folder, secrets):
     """
     subprocess.run([sys.executable, "-c", textwrap.dedent(program), folder], check=True)
     assert not folder.exists()
+
+
+@pytest.mark.parametrize(
+    "options",
+    [
+        ["ed25519", "-a", "1"],
+        ["ed25519", "-a", "1", "-Z", "chacha20-poly1305@openssh.com"],
+        ["ed25519", "-a", "1", "-Z", "aes128-ctr"],
+        ["ecdsa", "-m", "PEM"],
+        ["ecdsa", "-m", "PKCS8"],
+    ],
+)
+def test_an_encrypted_key_is_written_ready_for_use(tmp_path, folder, secrets, options):
+    key = make_key(tmp_path / "key", *options, passphrase="sésame ouvre")
+    secrets["key"] = key.private.replace("\n", "\\n")
+    with pytest.raises(InputError, match="PASSPHRASE does not decrypt SLURM_SSH_KEY") as wrong:
+        write_credentials(folder, **secrets, passphrase="open barley")
+    assert "barley" not in str(wrong.value)
+    assert not folder.exists()
+
+    write_credentials(folder, **secrets, passphrase="sésame ouvre\n")
+
+    assert ssh_keygen("-yf", folder / "ssh_key").split()[:2] == key.public.split()
+
+
+def test_a_certificate_must_be_a_whole_one_for_this_user_key(folder, secrets, keys):
+    authority = keys["host"]
+    whole = authority.certify(keys["cluster"], "ci").read_text()
+    for certificate, words in [
+        (authority.certify(keys["gateway"], "ci").read_text(), "for another key"),
+        (authority.certify(keys["cluster"], "ci", "-h").read_text(), "no whole user certificate"),
+        (whole[:200], "no whole user certificate"),
+        (keys["cluster"].public, "no whole user certificate"),
+    ]:
+        with pytest.raises(InputError, match=words):
+            write_credentials(folder, **secrets, certificate=certificate)
+
+    write_credentials(folder, **secrets, certificate=whole)
+    assert (folder / "ssh_key-cert.pub").read_text().split() == whole.split()[:2]
+    write_credentials(folder, **secrets)
+    assert not (folder / "ssh_key-cert.pub").exists()
