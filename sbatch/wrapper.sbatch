@@ -28,6 +28,17 @@ if [[ $1 == --confirm ]]; then
     exit 2
 fi
 
+# For a --signal without B, which is meant for the job's steps: 0 is sent, 1 is no steps, 2 is failed.
+if [[ $1 == --signal-steps ]]; then
+    unset "${!SQUEUE_@}" "${!SCANCEL_@}"
+    answer=$(squeue --noheader --steps --format=%i \
+        --jobs="$job${SLURM_ARRAY_TASK_ID:+_$shard}") || exit 2
+    mapfile -t steps < <(grep -E "^$job(_$shard)?\.[0-9]+\$" <<<"$answer")
+    ((${#steps[@]})) || exit 1
+    scancel --signal="$2" "${steps[@]}" || exit 2
+    exit 0
+fi
+
 readonly folder=$1 nonce=$2 login_python=$3
 
 fail() {

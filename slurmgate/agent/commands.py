@@ -12,6 +12,9 @@ from typing import Any, Dict, List, Optional
 
 from . import files
 
+# The names in a command's environment, joined by "=". With it a job can tell what sbatch passed on.
+INHERITED = "SLURMGATE_JOB_INHERITED"
+
 _MAX_OUTPUT = {"stdout": 1 << 20, "stderr": 16 << 10}
 _PIPE_GRACE = 0.2  # how long a command's leftover children may keep its pipes open
 
@@ -30,6 +33,8 @@ def run_command(
     """
     environment = {k: v for k, v in os.environ.items() if not k.startswith(tuple(cleared))}
     environment.update({name: files.native(value) for name, value in variables.items()})
+    if argv[0] == "sbatch":
+        environment[INHERITED] = "=".join(environment)
     argv = [files.native(word) for word in argv]
     program = shutil.which(argv[0], path=environment.get("PATH", os.defpath))
     if program is None:

@@ -25,12 +25,15 @@ class JobSpec(NamedTuple):
     setup: List[str]  # a command prefix that runs the setup lines and then its arguments
     argv: List[str]
     variables: Dict[str, str]
+    export: List[str]  # empty to inherit all of sbatch's variables; else NONE or NIL, and names
     work_variables: Sequence[str]  # names of variables to set to the root of the tree
     secrets: bool  # whether there is a file of secrets
     image: Optional[ImageSpec]
     sidecar: Optional[str]  # the folder shared with the container that runs the workload
     lease: Optional[float]
     time_limit: Optional[float]  # None if the scheduler enforces it
+    warning: Optional[str]  # the signal that announces the time limit, by name or number
+    warning_relay: List[str]  # the command that gives it to the job's steps, if it is for them
     fail_fast: bool
     log_segment: int
     junit: Sequence[str]
@@ -55,6 +58,7 @@ def read(attempt_folder: str) -> JobSpec:
     try:
         fields = dict(stored, sidecar=stored.get(_SIDECAR_KEY))
         fields.setdefault("keep_tree", False)  # earlier releases did not write it
+        fields = {"export": [], "warning": None, "warning_relay": [], **fields}
         image = fields["image"]
         fields["image"] = ImageSpec(*(image[name] for name in ImageSpec._fields)) if image else None
         return JobSpec(*(fields[name] for name in JobSpec._fields))

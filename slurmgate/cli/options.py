@@ -137,6 +137,7 @@ resources = group(
     option("--account", "NAME", "The Slurm account to charge."),
     option("--qos", "NAME", "The Slurm QOS."),
     option("--constraint", "TEXT", "Features that the nodes must have."),
+    option("--sbatch-arg", "OPTION", "Add to the suite's sbatch_args. Repeatable.", multiple=True),
 )
 
 workload = group(

@@ -1,14 +1,18 @@
 """Parse `sbatch_args` and `#SBATCH` lines as sbatch does, and refuse the unsafe options."""
 
+import contextlib
 import re
-import shlex
 from collections import deque
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 
 from attrs import frozen
 
+from slurmgate.config import exports, other_schedulers, script_lines
+from slurmgate.model import warning_signal
 from slurmgate.model.errors import InputError
 from slurmgate.model.text import printable
+
+Option = tuple[str, str | None]  # by its full name, and with its value
 
 
 def _words(text: str) -> frozenset[str]:
@@ -41,27 +45,29 @@ _WITH_VALUE = frozenset(_SHORT.values()) - _WITHOUT_VALUE | _words(
     wrap"""
 )
 _OVERRIDDEN = _words(
-    """chdir deadline error ignore-pbs input job-name no-requeue open-mode output parsable
+    """chdir deadline error input job-name no-requeue open-mode output parsable
     quiet requeue time-min verbose"""
 )
 _REFUSED = {  # by name, or by name=value
-    "array": "use shards instead",
     "cluster-constraint": "a run goes to one cluster; name it with --clusters",
     "clusters?=(all|.*,.*)": "a run goes to one cluster; name just that one",
     "container|container-.*": "use the suite's image table instead",
-    "export|export-file|get-user-env": "it would break srun in the job; use env or setup instead",
+    "export-file|get-user-env": "use --export, or the suite's env or setup, instead",
     "uid|gid": "a job must belong to the account that connects",
     "external|hold|test-only|help|usage|version": "no job would run",
     "wait|wrap": "slurmgate submits its own wrapper and watches it",
     "dependency=.*singleton.*": "every run has a name of its own; use the CI's concurrency group",
-    "signal=R?BR?:(?!(SIG)?USR[12]|1[02](@|$)).*": "only USR1 and USR2 reach the workload that way",
     "(nodefile|bbf)=[^/].*": "sbatch does not run in the tree, so give a full path on the cluster",
+}
+_READERS: dict[str, Callable[[str], object]] = {
+    "export": exports.parse,
+    "signal": warning_signal.parse,
 }
 
 
 @frozen
 class Directives:
-    options: tuple[tuple[str, str | None], ...] = ()  # by their full names, in order
+    options: tuple[Option, ...] = ()
     overridden: tuple[str, ...] = ()
 
     def __add__(self, later: "Directives") -> "Directives":
@@ -70,63 +76,110 @@ class Directives:
     def value(self, name: str) -> str | None:
         return dict(self.options).get(name)
 
+    @property
+    def export(self) -> exports.Export:
+        return exports.parse(self.value("export") or "ALL")
 
-def from_script(script: str, origin: str) -> Directives:
-    """Parse a script's `#SBATCH` lines. As in sbatch, they end at the first command."""
-    words: list[str] = []
-    for number, line in enumerate(script.split("\n"), start=1):
-        if line.strip() and not line.lstrip().startswith("#"):
-            break
-        if re.match(r"#SBATCH\s", line):
-            try:
-                words += shlex.split(line.removeprefix("#SBATCH"), comments=True)
-            except ValueError as error:
-                raise InputError(printable(f"{origin}, line {number}: {error}.")) from None
-    return from_words(words, origin)
+
+def from_script(script: str, origin: str, ignore_pbs: bool = False) -> Directives:
+    """Parse a script's `#SBATCH` lines, and then its `#BSUB` or `#PBS` lines, which beat them."""
+    with _naming(origin):
+        options = list(_options(deque(script_lines.header_words(script))))
+        if not ignore_pbs and "ignore-pbs" not in dict(options):
+            words = other_schedulers.translated(script, dict(options).get("export"))
+            options += _options(deque(words))
+        return _checked(options)
 
 
 def from_words(words: Sequence[str], origin: str) -> Directives:
-    options, overridden = [], []
+    """Parse a list of options, in which one string may hold an option and its value."""
+    with _naming(origin):
+        return _checked(_options(deque(words), joined=True))
+
+
+@contextlib.contextmanager
+def _naming(origin: str) -> Iterator[None]:
     try:
-        for name, value in _options(deque(words)):
-            if name in _OVERRIDDEN or (name, (value or "").upper()) == ("export", "ALL"):
-                overridden.append(f"--{name}")
-                continue
-            for pattern, advice in _REFUSED.items():
-                option = f"{name}={value}" if "=" in pattern else name
-                if re.fullmatch(pattern, option, re.IGNORECASE):
-                    raise ValueError(f"--{option[:80]} is refused: {advice}")
-            options.append((name, value))
+        yield
     except ValueError as error:
         raise InputError(printable(f"{origin}: {error}.")) from None
+
+
+def _checked(given: Iterable[Option]) -> Directives:
+    options, overridden = [], []
+    for name, value in given:
+        if name in _OVERRIDDEN:
+            overridden.append(f"--{name}")
+            continue
+        for pattern, advice in _REFUSED.items():
+            option = f"{name}={value}" if "=" in pattern else name
+            if re.fullmatch(pattern, option, re.IGNORECASE):
+                raise ValueError(f"--{option[:80]} is refused: {advice}")
+        if name == "array":
+            raise ValueError(f"--array is refused: {_shards_instead(value or '')}")
+        if name in _READERS:
+            try:
+                _READERS[name](value or "")
+            except ValueError as error:
+                raise ValueError(f"--{name} cannot be read: {error}") from None
+        options.append((name, value))
     return Directives(tuple(options), tuple(overridden))
 
 
-def _options(words: deque[str]) -> Iterator[tuple[str, str | None]]:
+def _shards_instead(array: str) -> str:
+    indices, _, at_once = array.partition("%")
+    number = "([0-9]{1,7})"
+    spans = [re.fullmatch(f"{number}(?:-{number}(?::{number})?)?", i) for i in indices.split(",")]
+    if not all(spans):
+        return "set shards in the suite instead, to the number of tasks"
+    count = sum(
+        len(range(int(span[1]), int(span[2] or span[1]) + 1, int(span[3] or 1) or 1))
+        for span in filter(None, spans)
+    )
+    limit = f" and `max_parallel = {at_once}`" if re.fullmatch(number, at_once) else ""
+    return (
+        f"take it out, and set `shards = {count}`{limit} in the suite. "
+        f"$SLURMGATE_JOB_SHARD then counts from 0 to {max(count - 1, 0)}"
+    )
+
+
+def _options(words: deque[str], joined: bool = False) -> Iterator[Option]:
     while words:
         word = words.popleft()
-        if word in ("hetjob", "packjob", ":"):
+        if word.lower() in ("hetjob", "packjob", ":"):
             raise ValueError("hetjob is refused: a run is one ordinary job")
-        if match := re.fullmatch(r"(--[A-Za-z][\w-]*|-[A-Za-z]) +(.+)", word, re.DOTALL):
-            words.extendleft((match[2], match[1]))  # an option and its value in one string
+        if joined and (match := re.fullmatch(r"(?s)(--[A-Za-z][\w-]*|-[A-Za-z]) +(.+)", word)):
+            words.extendleft((match[2], match[1]))
         elif match := re.fullmatch(r"--([A-Za-z][\w-]*)(?:=(.*))?", word, re.DOTALL):
             name = _full_name(match[1])
-            yield (
-                name,
-                _next_value(name, words) if match[2] is None and name in _WITH_VALUE else match[2],
-            )
+            separate = match[2] is None and _takes_next(name, words)
+            yield name, _next_value(name, words) if separate else match[2]
         elif re.match(r"-[A-Za-z]", word):
             yield from _short_options(word[1:], words)
         else:
-            raise ValueError(f"{word!r} is not an option; write options as --name=value")
+            raise ValueError(f"{word[:80]!r} is not an option; write options as --name=value")
 
 
-def _short_options(letters: str, words: deque[str]) -> Iterator[tuple[str, str | None]]:
+def _takes_next(name: str, words: deque[str]) -> bool:
+    """Whether the next word is this option's value.
+
+    After an option of a site's plugin or of a newer Slurm, a word that is no option can be nothing
+    else.
+    """
+    if name in _WITH_VALUE | _WITHOUT_VALUE:
+        return name in _WITH_VALUE
+    return bool(words) and not re.match(r"(?i)--?[a-z]|(hetjob|packjob|:)$", words[0])
+
+
+def _short_options(letters: str, words: deque[str]) -> Iterator[Option]:
     for at, letter in enumerate(letters, start=1):
         if letter not in _SHORT:
             raise ValueError(f"sbatch has no option -{letter}")
         if (name := _SHORT[letter]) in _WITH_VALUE:
             yield name, letters[at:] or _next_value(name, words)
+            return
+        if name == "no-kill" and letters[at:]:  # the one letter whose value is optional
+            yield name, letters[at:]
             return
         yield name, None
 

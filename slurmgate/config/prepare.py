@@ -114,6 +114,7 @@ def _with_settings(
     retries = settings.get("retries", integer(0, 10), 0)
     time_limit = settings.get("time_limit", parse_time_limit, 3600.0)
     queue_timeout = settings.get("queue_timeout", parse_wait, 1800.0)
+    resources.check_begin(asked, queue_timeout)
     longest = (queue_timeout + time_limit * shards + _OVERHEAD) * (retries + 1)
     return evolve(
         plan,
@@ -174,10 +175,13 @@ def _settings(
     site = Settings.of_cluster(cluster).layers
     site_wide = Settings(site).get("sbatch_args", items(text), ())
     sbatch = directives.from_words(site_wide, f"[{cluster.backend}] sbatch_args")
-    if project and request.command is None and (script := Settings(own).get("script", text, None)):
-        sbatch += directives.from_script(project.read_text(script), script)
     written = Settings(own).get("sbatch_args", items(text), ())
-    sbatch += directives.from_words(written, f"{FILE}: [suites.{suite_name}] sbatch_args")
+    later = directives.from_words(written, f"{FILE}: [suites.{suite_name}] sbatch_args")
+    later += directives.from_words(Settings(own).get("sbatch_arg", items(text), ()), "--sbatch-arg")
+    if project and request.command is None and (script := Settings(own).get("script", text, None)):
+        ignore_pbs = "ignore-pbs" in dict((sbatch + later).options)
+        sbatch += directives.from_script(project.read_text(script), script, ignore_pbs)
+    sbatch += later
     return Settings([*own, resources.directive_layer(sbatch), *site]), sbatch
 
 

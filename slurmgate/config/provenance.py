@@ -1,22 +1,28 @@
 """Find how a plan differs from its suite as written, and which of its facts hold a secret."""
 
-import re
 from collections.abc import Iterable, Iterator
 
 from slurmgate.agent.job.masking import spellings
+from slurmgate.config.resources import REPLACED
 from slurmgate.model import facts
 from slurmgate.model.plan import Plan
 from slurmgate.model.request import Request
 from slurmgate.model.result import Override
 
-# --memory and --cpus take the place of these, and are named as overrides themselves.
-_SIZE_OPTION = re.compile(r"--(mem|mem-per-[cg]pu|cpus-per-(task|gpu))=")
-_FLAGS = {"secrets": "secret", "artifacts": "artifact", "image": "reuse_image_sha"}
+_FLAGS = {
+    "secrets": "secret",
+    "artifacts": "artifact",
+    "image": "reuse_image_sha",
+    "sbatch_args": "sbatch_arg",
+}
 
 
 def overrides(plan: Plan, own: Plan) -> tuple[Override, ...]:
     """List what differs between `plan` and `own`, the plan that the suite gives with no flags."""
-    ran, written = _compared(plan), _compared(own)
+    # --memory and --cpus take the place of some options, and are named as overrides themselves.
+    sizes = [name for name in ("memory", "cpus") if getattr(plan.resources, name)]
+    replaced = tuple(f"--{option}=" for name in sizes for option in REPLACED[name])
+    ran, written = _compared(plan, replaced), _compared(own, replaced)
     return tuple(
         Override(name, replaced=written[name] not in (None, [], {}))
         for name in ran
@@ -45,8 +51,8 @@ def holding_secrets(plan: Plan, values: Iterable[str]) -> tuple[str, ...]:
     )
 
 
-def _compared(plan: Plan) -> facts.Facts:
-    options = [word for word in plan.resources.sbatch_args if not _SIZE_OPTION.match(word)]
+def _compared(plan: Plan, left_out: tuple[str, ...]) -> facts.Facts:
+    options = [word for word in plan.resources.sbatch_args if not word.startswith(left_out)]
     return facts.all_of(plan) | {"env": plan.workload.env, "sbatch_args": options}
 
 

@@ -5,14 +5,14 @@ from collections.abc import Mapping
 from types import SimpleNamespace
 
 from slurmgate.config import pods
-from slurmgate.config.directives import Directives
+from slurmgate.config.directives import Directives, Option
 from slurmgate.config.project import Project
 from slurmgate.model.clusters import Slurm
 from slurmgate.model.errors import InputError
 from slurmgate.model.plan import Gpus, Placement, Resources
 from slurmgate.model.settings import Layer, Settings, integer, items, text, word
-from slurmgate.model.text import suggestion
-from slurmgate.model.units import parse_duration, parse_size, parse_slurm_time
+from slurmgate.model.text import printable, suggestion
+from slurmgate.model.units import duration_text, parse_duration, parse_size, parse_slurm_time
 
 _name = word(r"\w[\w.@+:,/-]{0,199}", "a name of letters, digits and . _ - only")
 _cluster_name = word(r"\w[\w.-]{0,63}", "the name of one cluster")
@@ -20,13 +20,15 @@ _prefix = word(r"\w[\w.:@+-]{0,63}", "at most 64 letters, digits and . _ : @ + -
 
 # The directives that become settings, and those that a setting replaces.
 _LIFTED = ("time", "partition", "account", "qos", "cluster", "clusters")
-_REPLACED = {
+_SPENT = ("export", "ignore-pbs")  # slurmgate acts on these itself
+REPLACED = {
     "gpus": ("gpus", "gpus-per-node", "gpus-per-socket", "gpus-per-task"),
     "memory": ("mem", "mem-per-cpu", "mem-per-gpu"),
     "cpus": ("cpus-per-task", "cpus-per-gpu"),
     "nodes": ("nodes",),
     "constraint": ("constraint",),
 }
+_BEGIN_UNITS = {"second": 1, "minute": 60, "hour": 3600, "day": 86400, "week": 604800}
 
 
 def directive_layer(directives: Directives) -> Layer:
@@ -36,6 +38,7 @@ def directive_layer(directives: Directives) -> Layer:
         preferred_partition=directives.value("partition"),
         account=directives.value("account"),
         qos=directives.value("qos"),
+        env=directives.export.assigned or None,
     )
     return Layer(values, _sbatch_label)
 
@@ -50,14 +53,17 @@ def resolve(
         "memory": settings.get("memory", _memory, None),
         "constraint": settings.get("constraint", word(r"[ -~]{1,1000}", "one line"), None),
     }
-    replaced = {option for name, value in asked.items() if value for option in _REPLACED[name]}
-    options = [(n, v) for n, v in directives.options if n not in replaced and n not in _LIFTED]
+    replaced = {option for name, value in asked.items() if value for option in REPLACED[name]}
+    left_out = {*replaced, *_LIFTED, *_SPENT}
+    options = [(name, value) for name, value in directives.options if name not in left_out]
+    if inherited := directives.export.inherited:
+        options.append(("export", inherited))
     if asked["gpus"]:
         options = [(n, _without_gpus(v) if n == "gres" else v) for n, v in options]
     on_slurm = Settings([layer for layer in settings.layers if isinstance(layer.values, Slurm)])
     return Resources(
         **asked,  # type: ignore[arg-type]
-        sbatch_args=tuple(f"--{n}" if v is None else f"--{n}={v}" for n, v in options if v != ""),
+        sbatch_args=_as_words(options),
         placements=_placements(settings),
         fallback_after=settings.get("fallback_after", parse_duration, 0.0),
         tpu=settings.get("tpu", pods.tpu, None),
@@ -81,6 +87,37 @@ def _cluster(on_slurm: Settings, directives: Directives) -> str | None:
     named = [value for name, value in directives.options if name in ("cluster", "clusters")]
     option = Layer(SimpleNamespace(cluster=named[-1] if named else None), _sbatch_label)
     return Settings([option, *on_slurm.layers]).get("cluster", _cluster_name, None)
+
+
+def _as_words(options: list[Option]) -> tuple[str, ...]:
+    """An empty value takes back the option's earlier values."""
+    emptied = {name: at for at, (name, value) in enumerate(options) if value == ""}
+    return tuple(
+        f"--{name}" if value is None else f"--{name}={value}"
+        for at, (name, value) in enumerate(options)
+        if at > emptied.get(name, -1)
+    )
+
+
+def check_begin(asked: Resources, queue_timeout: float) -> None:
+    """Refuse a --begin that the run may not wait for. Slurm's own refusal names only a deadline."""
+    begins = [w.removeprefix("--begin=") for w in asked.sbatch_args if w.startswith("--begin=")]
+    if not begins:
+        return
+    units = "|".join(_BEGIN_UNITS)
+    if match := re.fullmatch(rf"now(?:\+([0-9]{{1,9}}) *(?:({units})s?)?)?", begins[-1].lower()):
+        wait = int(match[1] or 0) * _BEGIN_UNITS[match[2] or "second"]
+        needed = f"above {duration_text(wait)}"
+    else:  # a time by the cluster's clock, which is not known here
+        wait, needed = _BEGIN_UNITS["day"], "above 24h, or to enough for a later date"
+    if wait >= queue_timeout:
+        raise InputError(
+            printable(
+                f"The sbatch option --begin={begins[-1][:40]} is refused: the run would give up "
+                f"after {duration_text(queue_timeout)} in the queue. Take it out, or set "
+                f"queue_timeout {needed}."
+            )
+        )
 
 
 def _template(settings: Settings, project: Project | None) -> str | None:
@@ -136,4 +173,5 @@ def _without_gpus(gres: str | None) -> str:
 
 
 def _sbatch_label(name: str) -> str:
-    return f"The sbatch option --{name.removeprefix('preferred_')}"
+    option = "export" if name == "env" else name.removeprefix("preferred_")
+    return f"The sbatch option --{option}"

@@ -295,7 +295,9 @@ def _judge_shard(plan: Plan, shard: _Shard, stop: Stop | None) -> Verdict:
         return _infrastructure(reason, code)
     if stage is Stage.TIMED_OUT or shard.cause == "time_limit":
         reason = f"The time limit of {duration_text(plan.time_limit)} passed."
-        return Verdict(Outcome.TIMED_OUT, reason)
+        if record and record.cause == "time_limit" and record.detail:
+            reason = f"The time limit of {duration_text(plan.time_limit)} was near. {record.detail}"
+        return Verdict(Outcome.TIMED_OUT, printable(reason))
     if record and record.cause == "node_error":
         return _infrastructure(f"On the node {record.node}: {record.detail}.")
     if shard.passed:

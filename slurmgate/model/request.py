@@ -68,6 +68,7 @@ class Request(Options):
     fallback_partition: str | Sequence[str] | None = None
     reuse_image_sha: str | None = None
     artifact: Sequence[str] | None = None
+    sbatch_arg: Sequence[str] | None = None
 
     secret: Mapping[str, str] | None = field(default=None, repr=False)
     signing_key: str | bytes | None = field(default=None, repr=False)

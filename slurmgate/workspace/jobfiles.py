@@ -31,6 +31,9 @@ class Launch:
     files: Mapping[str, str] = field(factory=dict)
     work_variables: Sequence[str] = ()  # names of variables to set to the root of the tree
     enforces_time_limit: bool = False  # else the supervisor does
+    export: Sequence[str] = ()  # see JobSpec
+    warning: str | None = None  # the signal that announces the time limit
+    warning_relay: Sequence[str] = ()  # see LimitWarning
     sidecar: str | None = None  # the folder shared with another container that runs the workload
 
 
@@ -48,12 +51,15 @@ def job_spec(plan: Plan, launch: Launch, folder: str, nonce: str, attempt: int) 
             "SLURMGATE_JOB_SOURCE_SHA": plan.source.sha,
             "SLURMGATE_JOB_SHARDS": str(plan.shards),
         },
+        export=list(launch.export),
         work_variables=["PWD", *launch.work_variables],
         secrets=bool(plan.workload.secrets),
         image=_image_spec(plan, folder),
         sidecar=launch.sidecar,
         lease=plan.lease,
         time_limit=None if launch.enforces_time_limit else plan.time_limit,
+        warning=launch.warning,
+        warning_relay=list(launch.warning_relay),
         fail_fast=plan.fail_fast and plan.shards > 1,
         log_segment=plan.log_segment,
         junit=plan.reports.junit,

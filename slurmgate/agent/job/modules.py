@@ -71,7 +71,7 @@ def _shell_text(path: str) -> Optional[str]:
 
 
 def read_login(runner: Runner, log: Log, folder: str) -> Dict[str, str]:
-    """Return a login shell's environment, or nothing if it has no modules or gives no answer."""
+    """Return a login shell's environment, or nothing if it gives no answer."""
     name = files.unique(layout.NEW)
     files.create(folder + "/" + name, b"")
     start = [
@@ -93,7 +93,11 @@ def read_login(runner: Runner, log: Log, folder: str) -> Dict[str, str]:
             "another shell or takes over {:g}s".format(PROFILE_WAIT)
         )
         return {}
-    return login if any("module" in name.lower() for name in login) else {}
+    return login
+
+
+def are_in(login: Dict[str, str]) -> bool:
+    return any("module" in name.lower() for name in login)
 
 
 def merged(job: Dict[str, str], login: Dict[str, str]) -> Dict[str, str]:

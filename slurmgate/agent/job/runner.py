@@ -13,6 +13,7 @@ from . import processes
 from .attempt import JobAttempt
 from .log import Log
 from .stopwatch import Stopwatch
+from .warning import LimitWarning
 
 _ENDING_SIGNALS = (signal.SIGTERM, signal.SIGINT, signal.SIGHUP)
 _FORWARDED_SIGNALS = (signal.SIGUSR1, signal.SIGUSR2)
@@ -47,6 +48,8 @@ class Runner:
         signal.set_wakeup_fd(wakeup_end)
         for number in (*_ENDING_SIGNALS, *_FORWARDED_SIGNALS, signal.SIGCHLD):
             signal.signal(number, self._on_signal)
+        spec = attempt.spec
+        self.warning = LimitWarning(spec.warning, spec.warning_relay, files.native(attempt.folder))
         processes.adopt_orphans()
 
     def run(
@@ -74,6 +77,8 @@ class Runner:
             return child
         self._child = child
         while child.poll() is None:
+            if not quiet:  # a quiet command is slurmgate's own
+                self.warning.pass_on(child.pid)
             self._pump(max(self._next_look - time.monotonic(), 0))
             self.check()
             if self._stopwatch.read() > deadline:

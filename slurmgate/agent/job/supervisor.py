@@ -14,9 +14,9 @@ import sys
 import time
 from typing import Any, Dict, List
 
-from .. import artifacts, files, layout, pruning, trees
+from .. import artifacts, commands, files, layout, pruning, trees
 from ..manifest import ManifestEntry
-from . import failures, images, modules, reports, startup
+from . import failures, images, inheritance, modules, reports, startup
 from .attempt import NO_FOLDER, NOT_CHOSEN, NOT_WRITABLE, JobAttempt
 from .log import Log
 from .runner import InterruptedJobError, Runner
@@ -78,6 +78,9 @@ class ShardSupervisor:
         except ValueError as error:  # report only the type, since the text may quote a secret
             detail = "the job's instructions are damaged ({})".format(type(error).__name__)
             return self._interrupt("node_error", detail)
+        warned = self._runner.warning.account(status)
+        if warned:
+            return self._interrupt("time_limit", warned)
         self._write_record(cause="exited", code=status, confirmed=confirmed)
         if self._spec.fail_fast and (status or failures.reported(self._attempt)):
             self._attempt.stop("fail_fast")
@@ -169,9 +172,14 @@ class ShardSupervisor:
     def _prepare_environment(self, variables: Dict[str, str], tree: List[ManifestEntry]) -> None:
         attempt, spec, runner = self._attempt, self._spec, self._runner
         on_the_node = (spec.image.build or []) if spec.image else spec.argv
-        if modules.are_used(spec.setup + on_the_node, attempt.work, tree):
+        if spec.export:
+            runner.inherited = inheritance.narrowed(runner.inherited, spec.export[1:])
+        runner.inherited.pop(commands.INHERITED, None)
+        new_login = spec.export[:1] == ["NONE"]
+        if new_login or modules.are_used(spec.setup + on_the_node, attempt.work, tree):
             login = modules.read_login(runner, self._log, attempt.folder)
-            runner.inherited = modules.merged(runner.inherited, login)
+            if new_login or modules.are_in(login):
+                runner.inherited = modules.merged(runner.inherited, login)
         guard = layout.numbered(attempt.folder, layout.BASH_ENV, attempt.shard)
         startup.tame(runner.inherited, variables, guard)
 

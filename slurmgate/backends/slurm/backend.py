@@ -29,6 +29,7 @@ from slurmgate.backends.slurm.scancel import Cancellation
 from slurmgate.backends.slurm.site_checks import SlurmSiteChecks
 from slurmgate.backends.slurm.squeue import Queue
 from slurmgate.backends.slurm.submitter import Submitter
+from slurmgate.model import warning_signal
 from slurmgate.model.clusters import Slurm
 from slurmgate.model.errors import InfrastructureError
 from slurmgate.model.gpus import GpuReport
@@ -129,7 +130,11 @@ class SlurmBackend(PersistentBackend):
 
     def launch(self, plan: Plan) -> Launch:
         options.refuse(plan, options.POD_OPTIONS)
+        warning = warning_signal.among(plan.resources.sbatch_args)
         return Launch(
+            export=sbatch.export(plan.resources),
+            warning=warning.signal if warning else None,
+            warning_relay=sbatch.warning_relay(warning),
             files={sbatch.WRAPPER: sbatch_script(sbatch.WRAPPER)},
             work_variables=["SLURM_SUBMIT_DIR"],  # a team's script expects to find its files there
             enforces_time_limit=plan.time_limit % 60 == 0,  # Slurm counts whole minutes

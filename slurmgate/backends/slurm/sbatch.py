@@ -6,7 +6,9 @@ from collections.abc import Mapping, Sequence
 
 from attrs import frozen
 
+from slurmgate.agent.job.warning import CARRIER
 from slurmgate.backends.slurm.ownership import job_name
+from slurmgate.model import warning_signal
 from slurmgate.model.plan import Placement, Plan, Resources
 from slurmgate.workspace.commands import Completed
 
@@ -61,6 +63,7 @@ def command(
         "exclude": avoided_nodes and ",".join([*excluded[-1:], *avoided_nodes]),
         "array": plan.shards > 1 and f"0-{plan.shards - 1}{throttle}",
         "time": minutes,
+        "signal": _carried_warning(plan, minutes),
         "deadline": f"now+{deadline}minutes",
         "job-name": job_name(plan.run_key, resources.job_name_prefix),
         "comment": not any(w.startswith("--comment=") for w in resources.sbatch_args) and comment,
@@ -84,6 +87,30 @@ def trial(resources: Resources, placement: Placement) -> list[str] | None:
     if not resources.sbatch_args and not _flags(asked | {"partition": None}):
         return None
     return ["sbatch", *resources.sbatch_args, *_flags(asked), "--test-only", "--wrap=true"]
+
+
+def _carried_warning(plan: Plan, minutes: int) -> str | None:
+    """The --signal that warns the supervisor in the workload's place. See LimitWarning."""
+    warning = warning_signal.among(plan.resources.sbatch_args)
+    if warning is None:
+        return None
+    # Slurm counts back from its own limit, which is rounded up. With 0 it sends no warning.
+    seconds = warning.seconds and warning.seconds + int(minutes * 60 - plan.time_limit)
+    return f"B:{CARRIER}@{min(seconds, warning_signal.MOST_SECONDS)}"
+
+
+def export(resources: Resources) -> list[str]:
+    """The items of the plan's --export, which the supervisor obeys in sbatch's place."""
+    values = [
+        w.removeprefix("--export=") for w in resources.sbatch_args if w.startswith("--export=")
+    ]
+    return values[-1].split(",") if values else []
+
+
+def warning_relay(warning: warning_signal.WarningSignal | None) -> tuple[str, ...]:
+    if warning is None or warning.to_script:
+        return ()
+    return ("bash", WRAPPER, "--signal-steps", warning.signal)
 
 
 def _asked(resources: Resources, placement: Placement) -> dict[str, object]:

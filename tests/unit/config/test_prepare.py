@@ -240,3 +240,46 @@ def test_a_wrong_type_is_an_input_error_that_names_the_key(planned, table, key):
         )
         with pytest.raises(InputError, match=key):
             planned(config)
+
+
+SCRIPTED = '[suites.a]\nscript = "job.sbatch"\n'
+
+
+def test_sbatch_arg_comes_last_and_is_an_override(planned):
+    config = SCRIPTED + 'sbatch_args = ["--nice=2"]'
+    flags = ["--suite", "a", "--sbatch-arg=--mem=1", "--sbatch-arg", "-t 5"]
+    plan = planned(config, *flags, script="#SBATCH --mem=9G")
+    assert (plan.resources.sbatch_args, plan.time_limit) == (
+        ("--mem=9G", "--nice=2", "--mem=1"),
+        300,
+    )
+    assert {each.name for each in plan.provenance.overrides} == {"sbatch_args", "time_limit"}
+    with pytest.raises(InputError, match="--sbatch-arg: --wrap is refused"):
+        planned(config, "--suite", "a", "--sbatch-arg=--wrap=true")
+
+
+def test_ignore_pbs_counts_wherever_it_is_given(planned):
+    flags = ["--suite", "a", "--sbatch-arg=--ignore-pbs"]
+    assert planned(SCRIPTED, *flags, script="#PBS -l ngpus=1").resources.sbatch_args == ()
+
+
+def test_an_empty_value_takes_an_option_back(planned):
+    plan = planned(SCRIPTED, "--suite", "a", "--sbatch-arg=--prefer=", script="#SBATCH --prefer=a")
+    assert plan.resources.sbatch_args == ()
+
+
+def test_exported_values_become_variables_which_the_suite_beats(planned):
+    config, script = SCRIPTED + 'env = {B = "suite"}', "#SBATCH --export=A=1,B=2,C"
+    plan = planned(config, "--suite", "a", script=script)
+    assert plan.workload.env == {"A": "1", "B": "suite"}
+    assert plan.resources.sbatch_args == ("--export=NONE,C",)
+    with pytest.raises(InputError, match=r"--export.*for slurmgate to set"):
+        planned(SCRIPTED, "--suite", "a", script="#SBATCH --export=ALL,SLURMGATE_JOB_SHARD=1")
+
+
+@pytest.mark.parametrize(("begin", "enough"), [("now+2hours", "3h"), ("16:00", "25h")])
+def test_a_later_start_needs_a_queue_timeout_that_waits_for_it(planned, begin, enough):
+    flags = ["--suite", "a", f"--sbatch-arg=--begin={begin}"]
+    with pytest.raises(InputError, match=r"--begin=.* is refused.*queue_timeout above"):
+        planned(SUITE, *flags)
+    assert planned(SUITE, *flags, "--queue-timeout", enough).resources.sbatch_args
