@@ -91,6 +91,23 @@ def test_rewritten_options_are_named_and_only_harmful_ones_fail(site):
     assert failures(checks)[-1].startswith("2 asked for, but 1 visible")
 
 
+@pytest.mark.skipif(any(Path("/etc/profile.d").glob("*mod*.sh")), reason="this machine has modules")
+def test_module_is_found_where_a_login_shell_has_it(site):
+    site.configure('[suites.s]\ncommand = "true"\nsetup = "module load cuda"\n')
+    profile = site.lab.home / ".bash_profile"
+    try:
+        profile.write_text("unset -f module\n")
+        without = submit(site, suite="s")
+        profile.write_text("module() { :; }\n")
+        with_it = submit(site, suite="s")
+    finally:
+        profile.unlink()
+
+    (failed,) = failures(without)
+    assert "setup calls `module`, which the job lacks" in failed
+    assert details(with_it)["module"] == "the job has the `module` command"
+
+
 def test_a_fallback_is_no_rewrite(site):
     site.fill("compute-1")
     checks = submit(site, preferred_partition="compute-1", fallback_partition="compute-0")
