@@ -10,11 +10,12 @@ from slurmgate.controller.context import Context
 from slurmgate.controller.resume import rejoin
 from slurmgate.evidence.folder import OutputFolder
 from slurmgate.model.errors import InfrastructureError, InputError, WorkspaceGoneError
-from slurmgate.model.events import Notify, Phase
+from slurmgate.model.events import Notice, Notify, Phase
 from slurmgate.model.request import PathLike
 from slurmgate.model.result import Result
 from slurmgate.workspace.folders import RunFolder
 
+_SLOW_LOGIN = 20.0  # a wrong address fails sooner than this
 _OTHER_CONTROLLER = 10.0  # how long a `run` that was just cancelled gets to seal its own evidence
 
 
@@ -105,13 +106,17 @@ async def _take_steps(active: ActiveRun, cancel: bool, budget: float) -> None:
 
 
 async def _find(active: ActiveRun, cancel: bool) -> RunFolder | None:
-    """Find the run's folder. One that cannot be read must not keep its job alive."""
-    try:
-        return await active.find()
-    except InfrastructureError:
-        if cancel and active.is_connected:
-            await active.backend.stop(active.key, None)
-        raise
+    """Find the run's folder. Neither a slow login nor a damaged folder may keep its job alive."""
+    while True:
+        began = trio.current_time()
+        try:
+            return await active.find()
+        except InfrastructureError as error:
+            if cancel and active.is_connected:
+                await active.backend.stop(active.key, None)
+            if not cancel or active.is_connected or trio.current_time() < began + _SLOW_LOGIN:
+                raise
+            active.notify(Notice(f"{error} Trying again.", warning=True))
 
 
 def _belongs_to_another_request(active: ActiveRun, run: RunFolder | None) -> bool:

@@ -123,3 +123,12 @@ def test_the_cancel_comes_before_a_complaint_about_this_machine(site, fault):
     assert not site.live_jobs()
     site.cli("finalize")
     evidence(site.output, "cancelled")
+
+
+@pytest.mark.extended
+def test_a_cancel_outlasts_a_login_node_that_is_too_busy_to_start_the_agent(site):
+    site.run("sleep 600", "--detach")
+    site.shim("python3", 'echo >> $STATE; [ $(wc -l < $STATE) -gt 2 ] || sleep 60; exec $REAL "$@"')
+
+    assert "Trying again" in site.finalize("--cancel-if-active").stderr
+    assert not site.live_jobs()
