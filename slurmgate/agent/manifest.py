@@ -5,6 +5,8 @@ import stat
 from typing import Dict, Iterable, List, NamedTuple, Optional, Tuple
 
 GITLINK = 0o160000
+# The size of an entry that is not staged, and stands in its folder's tree by its id alone.
+LEFT_OUT = -1
 
 
 class ManifestEntry(NamedTuple):
@@ -32,6 +34,16 @@ def encode(algorithm: str, entries: Iterable[Fields]) -> bytes:
 
 
 def decode(data: bytes) -> Tuple[str, List[ManifestEntry]]:
+    """Return the algorithm, and the entries that are staged."""
+    algorithm, entries = decode_all(data)
+    return algorithm, staged(entries)
+
+
+def staged(entries: List[ManifestEntry]) -> List[ManifestEntry]:
+    return [entry for entry in entries if entry.size != LEFT_OUT]
+
+
+def decode_all(data: bytes) -> Tuple[str, List[ManifestEntry]]:
     algorithm, *records = data.split(b"\0")
     entries = []
     for record in records:
@@ -55,9 +67,9 @@ def tree_ids(algorithm: str, entries: List[ManifestEntry]) -> Dict[bytes, str]:
     ids = {}
     for entry in reversed(entries):  # so that children come before their folder
         oid, kind = entry.oid, stat.S_IFMT(int(entry.mode, 8))
-        if kind == stat.S_IFDIR:
+        if kind == stat.S_IFDIR and entry.size != LEFT_OUT:
             oid = finish(entry.path)
-        elif kind == GITLINK:
+        elif kind == GITLINK and entry.size != LEFT_OUT:
             ids[entry.path] = finish(entry.path)
         parent, _, name = entry.path.rpartition(b"/")
         rows.setdefault(parent, []).append(b"%s %s\0%s" % (entry.mode, name, bytes.fromhex(oid)))

@@ -57,14 +57,15 @@ def materialize(
 def _build(root: str, name: str, draft: str) -> Dict[bytes, str]:
     """Write the tree, check it against the manifest, and only then return the manifest's ids."""
     data, top = _load_manifest(root, name), draft + "/" + layout.WORK
-    algorithm, entries = manifest.decode(data)
+    algorithm, all_entries = manifest.decode_all(data)
+    entries = manifest.staged(all_entries)
     with contextlib.closing(_Objects(root, algorithm)) as objects:
         _write_tree(os.fsencode(files.native(top)), entries, objects)
     trees.keep_manifest(draft, data)
     difference = trees.difference(top, entries, written_here=True)
     if difference:
         raise OSError(errno.EIO, "The tree changed while it was staged: " + difference, top)
-    return manifest.tree_ids(algorithm, entries)
+    return manifest.tree_ids(algorithm, all_entries)
 
 
 def _key(entry: ManifestEntry) -> str:

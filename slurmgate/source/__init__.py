@@ -9,11 +9,12 @@ is believed. Nothing in this package uses the network or writes to a checkout.
 from slurmgate.source.checkout import ControllerCheckout, open_controller
 from slurmgate.source.contents import read_contents
 from slurmgate.source.gate import AdmittedSource, admit
-from slurmgate.source.listing import Listing, TreeEntry, list_tree
+from slurmgate.source.listing import LeftOutEntry, Listing, TreeEntry, list_tree
 
 __all__ = [
     "AdmittedSource",
     "ControllerCheckout",
+    "LeftOutEntry",
     "Listing",
     "TreeEntry",
     "admit",

@@ -39,8 +39,8 @@ def blob_sizes(repository: Repository, paths: dict[str, bytes]) -> dict[str, int
     # The last "line" is empty, and takes the place of the answer that git died on.
     for oid, line in zip(oids, lines, strict=False):
         if not line.startswith(b"blob "):
-            problem = missing if line.endswith(b" missing") else damaged
-            raise problem(repository, f"The file {shown(paths[oid])}")
+            what, absent = f"The file {shown(paths[oid])}", line.endswith(b" missing")
+            raise missing(repository, what, paths[oid]) if absent else damaged(repository, what)
         sizes[oid] = int(line[5:])
     return sizes
 

@@ -3,14 +3,16 @@
 import hashlib
 import os
 import re
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import NamedTuple
 
 from slurmgate.model.errors import RefusedError
 from slurmgate.source import attributes
-from slurmgate.source.blobs import Blob, read_blobs, verified_pieces
+from slurmgate.source.blobs import Blob, blob_sizes, read_blobs, verified_pieces
+from slurmgate.source.exclusion import advice_to_exclude
 from slurmgate.source.names import shown
+from slurmgate.source.objects import missing
 from slurmgate.source.repository import Repository, open_regular
 
 _POINTER_SIZES = range(100, 1024)
@@ -48,7 +50,7 @@ def find_pointers(
     rule_files = [
         blob._replace(path=blob.path.removeprefix(prefix))
         for blob in files
-        if blob.path == attributes.NAME or blob.path.endswith(b"/" + attributes.NAME)
+        if _is_rule_file(blob.path)
     ]
     if not rule_files:
         return {}
@@ -60,6 +62,37 @@ def find_pointers(
         for blob, text in zip(blobs, read_blobs(repository, blobs), strict=True)
         if (pointer := parse_pointer(blob.path, text))
     }
+
+
+def needed_rule_files(
+    repository: Repository, files: Sequence[Blob], left_out: Mapping[bytes, str]
+) -> list[Blob]:
+    """Those .gitattributes that are left out, but decide whether one of `files` is an LFS file.
+
+    Without them, a pointer would be staged in the place of its content.
+    """
+    rules = {path: oid for path, oid in left_out.items() if _is_rule_file(path)}
+    folders = tuple(path.removesuffix(attributes.NAME) for path in rules)
+    small = [b for b in files if b.size in _POINTER_SIZES and b.path.startswith(folders)]
+    texts = zip(small, read_blobs(repository, small), strict=True)
+    pointers = [blob.path for blob, text in texts if _POINTER.fullmatch(text)]
+    above = {
+        pointer[: slash.end()] + attributes.NAME
+        for pointer in pointers
+        for slash in re.finditer(rb"^|/", pointer)
+    }
+    needed = {path: oid for path, oid in rules.items() if path in above}
+    try:
+        sizes = blob_sizes(repository, {oid: path for path, oid in needed.items()})
+    except RefusedError:
+        raise missing(
+            repository, f"An excluded .gitattributes that applies to {shown(pointers[0])}"
+        ) from None
+    return [Blob(path, oid, sizes[oid]) for path, oid in needed.items()]
+
+
+def _is_rule_file(path: bytes) -> bool:
+    return path.rpartition(b"/")[2] == attributes.NAME
 
 
 class LfsStore:
@@ -92,8 +125,9 @@ class LfsStore:
     def _missing(self, path: bytes) -> RefusedError:
         return RefusedError(
             f"The content of the LFS file {shown(path)} is not in {shown(self._root)}. "
-            "Run `git lfs fetch` there for this commit (actions/checkout: `lfs: true`), with "
-            "`-c lfs.storage=lfs` if that setting keeps the store elsewhere."
+            "With the commit checked out, run `git lfs fetch --include= --exclude=` there "
+            "(actions/checkout: `lfs: true`), with `-c lfs.storage=lfs` after `git` if that "
+            f"setting keeps the store elsewhere. {advice_to_exclude(path)}"
         )
 
     def _damaged(self, path: bytes, oid: str) -> RefusedError:

@@ -1,12 +1,15 @@
 """Read commits and trees, and re-hash them: git serves an altered object without noticing."""
 
 import hashlib
+import os
 import re
-from collections.abc import Iterator, Sequence
+import shlex
+from collections.abc import Iterator, Mapping, Sequence
 from typing import IO, NamedTuple, Self
 
 from slurmgate.model.errors import RefusedError
-from slurmgate.model.text import size_text
+from slurmgate.model.text import printable, size_text
+from slurmgate.source.exclusion import advice_to_exclude
 from slurmgate.source.git import PIPE_CAPACITY, Git
 from slurmgate.source.names import Algorithm, algorithm_of, shown
 from slurmgate.source.repository import Repository
@@ -47,13 +50,18 @@ class ObjectReader:
             start[1].decode(), start[2].decode().split()[1::2], int(time[1] if time else 0)
         )
 
-    def trees(self, oids: Sequence[str]) -> Iterator[bytes]:
+    def trees(
+        self, oids: Sequence[str], paths: Mapping[str, bytes] | None = None
+    ) -> Iterator[bytes]:
+        """Read these trees. With `paths`, one that is missing is refused by its folder's name."""
         for start in range(0, len(oids), _WINDOW):
             window = oids[start : start + _WINDOW]
             self._git.send(requests(window))
             for oid in window:
                 if (data := self._receive(oid, "tree")) is None:
-                    raise missing(self.repository, f"Tree {oid}")
+                    path = (paths or {}).get(oid, b"").rstrip(b"/")
+                    what = f"The folder {shown(path)}" if path else f"Tree {oid}"
+                    raise missing(self.repository, what, path)
                 yield data
 
     def _receive(self, oid: str, kind: str) -> bytes | None:
@@ -107,10 +115,12 @@ def damaged(repository: Repository, what: str) -> RefusedError:
     )
 
 
-def missing(repository: Repository, what: str) -> RefusedError:
+def missing(repository: Repository, what: str, excludable: bytes = b"") -> RefusedError:
     return RefusedError(
         f"{what} is missing from {shown(repository.root)}, and slurmgate fetches nothing. "
-        "Check the commit out in full, without a partial-clone filter or sparse checkout."
+        "If that is a partial clone, run `git fetch --refetch --no-filter` there, or clone it "
+        "again without a filter or sparse checkout."
+        + (f" {advice_to_exclude(excludable)}" if excludable else "")
     )
 
 
@@ -122,7 +132,12 @@ def find_submodule(
         with ObjectReader(candidate, algorithm_of(oid)) as reader:
             if commit := reader.commit(oid):
                 return candidate, commit.tree
+    # --checkout overrides `update = none`, and the path spares the submodules that are not needed.
+    name = printable(shlex.quote(os.fsdecode(path)))
     raise RefusedError(
         f"The submodule {shown(full_path)} is pinned at {oid}, which the checkout does not have. "
-        "Run `git submodule update --init --recursive` (actions/checkout: `submodules: recursive`)."
+        f"With the commit checked out, run `git submodule update --init --checkout -- {name}` in "
+        f"{shown(parent.root)} (actions/checkout: `submodules: recursive`). If .gitmodules has no "
+        f"entry for it, git cannot fetch it: run `git rm --cached -- {name}` and commit. "
+        f"{advice_to_exclude(full_path)}"
     )

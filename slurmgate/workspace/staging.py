@@ -46,25 +46,36 @@ class Tree:
 
 
 class Trees:
-    """Lets runs of one commit share its listing for as long as any of them needs it."""
+    """Lets runs of one commit and one `exclude` share a listing while any of them needs it."""
 
     def __init__(self) -> None:
-        self._trees = weakref.WeakValueDictionary[AdmittedSource, Tree]()
+        self._trees = weakref.WeakValueDictionary[tuple[AdmittedSource, frozenset[str]], Tree]()
         self._reading = trio.Lock()
 
-    async def read(self, source: AdmittedSource) -> Tree:
+    async def read(self, source: AdmittedSource, exclude: Sequence[str] = ()) -> Tree:
+        key, read = (source, frozenset(exclude)), functools.partial(_read_tree, source, exclude)
         async with self._reading:
-            tree = self._trees.get(source)
+            tree = self._trees.get(key)
             if tree is None:
-                tree = await trio.to_thread.run_sync(_read_tree, source, abandon_on_cancel=True)
-                self._trees[source] = tree
+                tree = await trio.to_thread.run_sync(read, abandon_on_cancel=True)
+                self._trees[key] = tree
             return tree
 
 
-def _read_tree(source: AdmittedSource) -> Tree:
-    listing = list_tree(source)
-    encoded = manifest.encode(listing.algorithm, listing.entries)
+def _read_tree(source: AdmittedSource, exclude: Sequence[str]) -> Tree:
+    listing = list_tree(source, exclude)
+    encoded = manifest.encode(listing.algorithm, _in_tree_order(listing))
     return Tree(listing, encoded, hashlib.sha256(encoded).hexdigest())
+
+
+def _in_tree_order(listing: Listing) -> Iterator[manifest.Fields]:
+    """Yield the entries that are staged, with those that are left out in their places."""
+    start = 0
+    for mode, path, oid, position in listing.left_out:
+        yield from listing.entries[start:position]
+        yield mode, path, oid, manifest.LEFT_OUT, None, None
+        start = position
+    yield from listing.entries[start:]
 
 
 class Stager:
