@@ -345,6 +345,8 @@ def _interruption(shard: _Shard, stop: Stop | None) -> Verdict | None:
         return verdict
     if shard.stage is Stage.CANCELLED:
         return _stopped_by(Cause.OUTSIDE)
+    if stop and stop.cause not in tuple(Cause) and shard.cause not in (None, "exited"):
+        return Verdict(Outcome.CANCELLED, "A stop mark that slurmgate did not write ended the job.")
     if shard.stage is Stage.EXPIRED:
         return _stopped_by(Cause.QUEUE_TIMEOUT)
     return None

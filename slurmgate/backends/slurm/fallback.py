@@ -27,6 +27,7 @@ _STALE_REASON = 5.0  # a moved job keeps its old reason until the scheduler next
 class Submit:
     placement: int
     avoid_nodes: bool
+    time_min: bool = False  # see sbatch.with_time_min
 
 
 @frozen
@@ -93,6 +94,11 @@ def _with_no_job(now: Situation, ended: Sequence[Job]) -> Step:
     nodes_failed = all(job.state in ("NODE_FAIL", "BOOT_FAIL") for job in launched)
     if nodes_failed and (step := _next_submission(now, _untried(now, ended))):
         return step
+    if len({job.token for job in launched}) == 1 and launched[0].stage is Stage.EXPIRED:
+        call = next((s for s in now.submissions[-1:] if s.number == launched[0].submission), None)
+        if call and call.age < sbatch.DEADLINE_SLACK and _placement(now, call.placement):
+            # It expired far too soon, so the site has raised its time limit.
+            return Submit(call.placement, _avoiding(now), time_min=True)
     if launched:
         return GiveUp(_why_ended(launched[-1]))
     if sum(s.answer != REJECTED for s in now.submissions) >= _MAX_UNSEEN:

@@ -14,7 +14,7 @@ from slurmgate.workspace.commands import Completed
 
 WRAPPER = "wrapper.sbatch"
 
-_DEADLINE_SLACK = 60  # an attached controller's own queue timeout should come first
+DEADLINE_SLACK = 60  # an attached controller's own queue timeout should come first
 # --parsable is not asked for, since a bare number cannot be told from a banner's. A site's wrapper
 # may print one all the same.
 _JOB_ID = re.compile(r"Submitted batch job ([0-9]{1,10})\b")
@@ -53,7 +53,7 @@ def command(
     resources = plan.resources
     minutes = math.ceil(plan.time_limit / 60)
     # The latest end, with the shards one after another. A job that cannot make it is dropped.
-    deadline = math.ceil((max(queue_seconds, 0) + _DEADLINE_SLACK) / 60) + minutes * plan.shards
+    deadline = math.ceil((max(queue_seconds, 0) + DEADLINE_SLACK) / 60) + minutes * plan.shards
     excluded = [
         w.removeprefix("--exclude=") for w in resources.sbatch_args if w.startswith("--exclude=")
     ]
@@ -156,7 +156,10 @@ class Unclear:
     words: str
 
 
-def read_answer(answer: Completed) -> Accepted | Rejected | Unclear:
+Answer = Accepted | Rejected | Unclear
+
+
+def read_answer(answer: Completed) -> Answer:
     if answer.status == 0:
         ids = set(_JOB_ID.findall(answer.stdout) or _BARE_ID.findall(answer.stdout))
         return Accepted(ids.pop() if len(ids) == 1 else None)
@@ -178,6 +181,20 @@ def read_answer(answer: Completed) -> Accepted | Rejected | Unclear:
 def is_limit(refusal: str) -> bool:
     """Whether the refusal is for a limit on the number of jobs, which passes as others end."""
     return bool(_PASSING_LIMIT.search(refusal))
+
+
+def is_about_time_limit(refusal: str) -> bool:
+    return "Requested time limit is invalid" in refusal
+
+
+def with_time_min(argv: Sequence[str]) -> list[str]:
+    """The same command for a site whose filter raises the time limit past the job's --deadline.
+
+    With --time-min, Slurm shortens the limit to fit. It is no default, since a filter that lowers
+    the limit below it gets the job rejected.
+    """
+    minutes = [word.removeprefix("--time=") for word in argv if word.startswith("--time=")][-1]
+    return [*argv[:-1], f"--time-min={minutes}", argv[-1]]
 
 
 def is_bad_option(refusal: str) -> bool:

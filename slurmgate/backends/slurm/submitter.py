@@ -133,14 +133,10 @@ class Submitter:
             queue_seconds=attempt.queue_deadline - trio.current_time(),
             avoided_nodes=attempt.options.avoided_nodes if step.avoid_nodes else (),
         )
-        python = (await attempt.folder.agent.connection.hello()).python
-        try:
-            completed = await self._programs.run(
-                *argv, attempt.folder.path, run.record.nonce, python, repeat=False
-            )
-            answer = sbatch.read_answer(completed)
-        except ConnectionLostError as error:
-            answer = sbatch.Unclear(str(error))
+        answer = None if step.time_min else await self._ask_sbatch(argv)
+        refused = isinstance(answer, sbatch.Rejected) and sbatch.is_about_time_limit(answer.words)
+        if answer is None or refused:
+            answer = await self._ask_sbatch(sbatch.with_time_min(argv))
         if isinstance(answer, sbatch.Accepted):
             attempt.notify(Submitted(answer.job_id or "?", placement.partition))
             return f"{ledger.ACCEPTED} {answer.job_id or ''}".strip()
@@ -152,6 +148,15 @@ class Submitter:
             return f"{ledger.UNCLEAR} {words}"
         self._rejection = (placement.partition or "the default partition", words)
         return f"{ledger.REJECTED} {words}"
+
+    async def _ask_sbatch(self, argv: Sequence[str]) -> sbatch.Answer:
+        folder = self._attempt.folder
+        python = (await folder.agent.connection.hello()).python
+        try:
+            arguments = (folder.path, folder.run.record.nonce, python)
+            return sbatch.read_answer(await self._programs.run(*argv, *arguments, repeat=False))
+        except ConnectionLostError as error:
+            return sbatch.Unclear(str(error))
 
     async def _widen(self, step: fallback.Widen) -> None:
         """Add a partition to a queued job. scontrol can fail and still do it, so squeue decides."""

@@ -49,6 +49,16 @@ def test_a_job_that_a_filter_rewrites_runs_once_and_is_cancelled(make_lab, tmp_p
         assert sorted(job["state"] for job in site.jobs()) == ["CANCELLED", "COMPLETED"]
 
 
+@pytest.mark.extended
+def test_a_time_limit_that_a_filter_raises_past_the_deadline_still_runs(make_lab, tmp_path):
+    with filtered_site(make_lab, tmp_path, "job.time_limit = 600") as site:
+        starts = Starts(site)
+        result = run(site, starts.script)
+
+        assert result.passed, result.reason
+        assert len(starts.jobs) == 1
+
+
 def test_a_site_can_be_given_the_comment_and_the_name_that_it_demands(make_lab, tmp_path):
     demand = """if job.comment ~= "pytorch" or job.name:sub(1, 3) ~= "p7_" then
         slurm.log_user("name your application and project") return slurm.ERROR end"""

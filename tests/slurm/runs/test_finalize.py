@@ -128,7 +128,11 @@ def test_the_cancel_comes_before_a_complaint_about_this_machine(site, fault):
 @pytest.mark.extended
 def test_a_cancel_outlasts_a_login_node_that_is_too_busy_to_start_the_agent(site):
     site.run("sleep 600", "--detach")
-    site.shim("python3", 'echo >> $STATE; [ $(wc -l < $STATE) -gt 2 ] || sleep 60; exec $REAL "$@"')
+    python = site.lab.run("sh", "-c", "command -v python3").stdout.strip()
+    slow, count = site.lab.bin_dir / "python3", site.root.with_suffix(".logins")
+    stall = f"echo >> {count}; [ $(wc -l < {count}) -gt 2 ] || sleep 60"
+    slow.write_text(f'#!/bin/sh\n{stall}\nexec {python} "$@"\n')
+    slow.chmod(0o755)
 
     assert "Trying again" in site.finalize("--cancel-if-active").stderr
     assert not site.live_jobs()
