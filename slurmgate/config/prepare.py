@@ -178,7 +178,7 @@ def _settings(
     written = Settings(own).get("sbatch_args", items(text), ())
     later = directives.from_words(written, f"{FILE}: [suites.{suite_name}] sbatch_args")
     later += directives.from_words(Settings(own).get("sbatch_arg", items(text), ()), "--sbatch-arg")
-    if project and request.command is None and (script := Settings(own).get("script", text, None)):
+    if project and (script := Settings(own).get("script", text, None)):
         ignore_pbs = "ignore-pbs" in dict((sbatch + later).options)
         sbatch += directives.from_script(project.read_text(script), script, ignore_pbs)
     sbatch += later

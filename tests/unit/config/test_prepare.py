@@ -185,6 +185,16 @@ def test_auto_falls_back_and_a_name_stands_alone(planned):
     assert places("--fallback-partition", "spare") == (Placement("fast"), spare)
 
 
+def test_a_command_keeps_the_directives_of_the_script_that_it_replaces(planned):
+    config = '[suites.a]\nscript = "job.sbatch"\ncpus = 3\n'
+    script = "#SBATCH -t 5 -p own --gres=gpu:2 --mem=1G --exclusive\ntrue\n"
+    own = planned(config, "--suite=a", script=script)
+    plan = planned(config, "--suite=a", "--", "pytest", "-x", script=script)
+    assert (plan.resources, plan.time_limit) == (own.resources, 300)
+    assert (plan.workload.argv, plan.workload.script) == (("pytest", "-x"), None)
+    assert [each.name for each in plan.provenance.overrides] == ["command", "script"]
+
+
 @pytest.mark.parametrize("gpu", ["gpu", "gpu:a100:4", "gres/gpu:4"])
 def test_directives_count_until_a_flag_replaces_them(planned, gpu):
     config = '[suites.a]\nscript = "job.sbatch"\n'
