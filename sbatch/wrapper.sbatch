@@ -39,6 +39,20 @@ if [[ $1 == --signal-steps ]]; then
     exit 0
 fi
 
+# Prints the seconds until Slurm may end the job, OverTimeLimit included. Fails if it cannot tell.
+if [[ $1 == --seconds-left ]]; then
+    unset "${!SQUEUE_@}" "${!SCONTROL_@}"
+    answer=$(SLURM_TIME_FORMAT=%s squeue --noheader --local --all \
+        --Format='State:;,EndTime:;,Partition:;' --jobs="$job${SLURM_ARRAY_TASK_ID:+_$shard}")
+    [[ $answer =~ RUNNING\;([0-9]+)\;([^\;]+)\; ]] || exit 2
+    end=${BASH_REMATCH[1]}
+    answer=$(scontrol --all show partition "${BASH_REMATCH[2]}")
+    [[ $answer == *OverTimeLimit=NONE* ]] && answer=$(scontrol show config)
+    [[ $answer =~ OverTimeLimit\ *=\ *([0-9]+) ]] || exit 2
+    echo $((end + 60 * BASH_REMATCH[1] - $(date +%s)))
+    exit 0
+fi
+
 readonly folder=$1 nonce=$2 login_python=$3
 
 fail() {

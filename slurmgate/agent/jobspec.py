@@ -31,7 +31,8 @@ class JobSpec(NamedTuple):
     image: Optional[ImageSpec]
     sidecar: Optional[str]  # the folder shared with the container that runs the workload
     lease: Optional[float]
-    time_limit: Optional[float]  # None if the scheduler enforces it
+    time_limit: Optional[float]
+    overtime: List[str]  # if the scheduler keeps the time, a command that prints what is left
     warning: Optional[str]  # the signal that announces the time limit, by name or number
     warning_relay: List[str]  # the command that gives it to the job's steps, if it is for them
     fail_fast: bool
@@ -59,6 +60,7 @@ def read(attempt_folder: str) -> JobSpec:
         fields = dict(stored, sidecar=stored.get(_SIDECAR_KEY))
         fields.setdefault("keep_tree", False)  # earlier releases did not write it
         fields = {"export": [], "warning": None, "warning_relay": [], **fields}
+        fields.setdefault("overtime", [])
         image = fields["image"]
         fields["image"] = ImageSpec(*(image[name] for name in ImageSpec._fields)) if image else None
         return JobSpec(*(fields[name] for name in JobSpec._fields))

@@ -30,7 +30,7 @@ class Launch:
 
     files: Mapping[str, str] = field(factory=dict)
     work_variables: Sequence[str] = ()  # names of variables to set to the root of the tree
-    enforces_time_limit: bool = False  # else the supervisor does
+    overtime: Sequence[str] = ()  # see Overtime
     export: Sequence[str] = ()  # see JobSpec
     warning: str | None = None  # the signal that announces the time limit
     warning_relay: Sequence[str] = ()  # see LimitWarning
@@ -57,7 +57,8 @@ def job_spec(plan: Plan, launch: Launch, folder: str, nonce: str, attempt: int) 
         image=_image_spec(plan, folder),
         sidecar=launch.sidecar,
         lease=plan.lease,
-        time_limit=None if launch.enforces_time_limit else plan.time_limit,
+        time_limit=plan.time_limit,
+        overtime=list(launch.overtime),
         warning=launch.warning,
         warning_relay=list(launch.warning_relay),
         fail_fast=plan.fail_fast and plan.shards > 1,

@@ -12,6 +12,7 @@ MARKER = "SLURMGATE_JOB_MARKER"
 
 _PR_SET_CHILD_SUBREAPER = 36
 _MAX_LISTINGS = 100
+_IGNORED, _CAUGHT = 30, 31  # where `_fields` has these sets of signals
 _START_PAUSES = (0.1, 0.2, 0.5, 1.0) + (2.0,) * 30
 
 Process = Tuple[int, int]  # its id and start time, since ids are reused
@@ -119,6 +120,24 @@ def send(process: Process, signal_number: int) -> None:
     if identify(process[0]) == process:
         with contextlib.suppress(OSError):
             os.kill(process[0], signal_number)
+
+
+def ignores(process: Process, signal_number: int) -> bool:
+    return _in_set(process[0], _IGNORED, signal_number)
+
+
+def is_filter(process: Process) -> bool:
+    """Whether it reads a pipe and would just die of INT, as `tee` does, with the last lines."""
+    try:
+        piped = os.readlink("/proc/{}/fd/0".format(process[0])).startswith("pipe:")
+    except OSError:
+        return False
+    return piped and not _in_set(process[0], _CAUGHT, signal.SIGINT)
+
+
+def _in_set(pid: int, field: int, signal_number: int) -> bool:
+    fields = _fields(pid)
+    return len(fields) > field and bool(int(fields[field]) >> (signal_number - 1) & 1)
 
 
 def _all_ids() -> Set[int]:

@@ -6,12 +6,13 @@ import select
 import signal
 import subprocess
 import time
-from typing import Any, Dict, List, Optional, Set, Union
+from typing import Any, Callable, Dict, List, Optional, Set, Union
 
 from .. import files
 from . import processes
 from .attempt import JobAttempt
 from .log import Log
+from .overtime import Overtime
 from .stopwatch import Stopwatch
 from .warning import LimitWarning
 
@@ -19,6 +20,7 @@ _ENDING_SIGNALS = (signal.SIGTERM, signal.SIGINT, signal.SIGHUP)
 _FORWARDED_SIGNALS = (signal.SIGUSR1, signal.SIGUSR2)
 _LONGEST_PAUSE = 2.5  # between looks for a stop mark
 _LISTINGS_A_SECOND = 40  # of the attempt's folder, by all shards together
+_TIME_TO_REPORT = 10.0  # between INT and TERM, at the time limit
 _KILL_AFTER = 2.0
 _GIVE_UP_AFTER = 10.0  # a process stuck in the kernel is the scheduler's to deal with
 
@@ -50,6 +52,9 @@ class Runner:
             signal.signal(number, self._on_signal)
         spec = attempt.spec
         self.warning = LimitWarning(spec.warning, spec.warning_relay, files.native(attempt.folder))
+        self._overtime = Overtime(spec.time_limit or 0, spec.overtime, files.native(attempt.folder))
+        # This and the handler give the workload a SIGINT that works, whatever was inherited.
+        signal.pthread_sigmask(signal.SIG_UNBLOCK, [signal.SIGINT])
         processes.adopt_orphans()
 
     def run(
@@ -79,6 +84,8 @@ class Runner:
         while child.poll() is None:
             if not quiet:  # a quiet command is slurmgate's own
                 self.warning.pass_on(child.pid)
+                if self._overtime.is_used_up(self._stopwatch.read()) and child.poll() is None:
+                    raise InterruptedJobError("time_limit")
             self._pump(max(self._next_look - time.monotonic(), 0))
             self.check()
             if self._stopwatch.read() > deadline:
@@ -126,7 +133,7 @@ class Runner:
             raise self._log.failure
         now = time.monotonic()
         limit = self._attempt.spec.time_limit
-        if limit is not None and self._stopwatch.read() > limit:
+        if limit is not None and not self._attempt.spec.overtime and self._stopwatch.read() > limit:
             raise InterruptedJobError("time_limit")
         if now >= self._next_look:
             self._next_look = now + min(max((now - self._began) / 10, 0.25), _LONGEST_PAUSE)
@@ -156,6 +163,27 @@ class Runner:
         self._last_answer = self._stopwatch.read()
         self._next_lease_look = now + min((now - self._began) / 2, 1.5 * _LONGEST_PAUSE)
         return "lease" if lapsed else None
+
+    def interrupt_processes(self) -> None:
+        """Send INT as Ctrl-C would, and give a test runner the time to say where it hung."""
+        found = processes.find([self._marker], os.getpid())
+        heeding = [each for each in found if not processes.ignores(each, signal.SIGINT)]
+        # Parents first, so that none goes on to its next step because a child has ended.
+        for process in sorted(heeding, key=processes.age_order):
+            if not processes.is_filter(process):
+                processes.send(process, signal.SIGINT)
+                processes.send(process, signal.SIGCONT)
+        self._wait_while(lambda: any(processes.identify(each[0]) == each for each in heeding))
+
+    def await_command(self) -> None:
+        """Give the last command the same time, if it was interrupted in another way."""
+        self._wait_while(lambda: self._child is not None and self._child.poll() is None)
+
+    def _wait_while(self, busy: Callable[[], bool]) -> None:
+        """Keep logging meanwhile. A signal ends the wait, since the scheduler's KILL follows it."""
+        deadline = time.monotonic() + _TIME_TO_REPORT
+        while busy() and not self._signalled and time.monotonic() < deadline:
+            self._pump(0.05)
 
     def end_processes(self) -> None:
         """Send TERM and then KILL to all that is left, since children can outlive the workload."""

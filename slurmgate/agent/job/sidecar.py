@@ -3,7 +3,7 @@
 The two share a folder, and backends/kubernetes/main.sh is the other end:
 
     command     shell text that sets the variables and arguments; emptied once it is read
-    lifeline    a pipe that is never written: when it closes, the container ends its processes
+    lifeline    a pipe: a line sends INT to the container's processes, and closing it ends them
     output      a pipe for all that the workload prints; it closes when the container has ended
     status      the workload's exit status
 """
@@ -37,6 +37,11 @@ class Sidecar:
         if not relayed or status is None:
             raise InterruptedJobError("node_error", "the workload's container was killed")
         return status
+
+    def interrupt_processes(self) -> None:
+        if self._lifeline is not None:
+            os.write(self._lifeline, b"\n")
+            self._runner.await_command()
 
     def end(self) -> None:
         if self._lifeline is not None:

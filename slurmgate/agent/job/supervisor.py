@@ -97,6 +97,8 @@ class ShardSupervisor:
                 self._attempt.stop(cause)
             if self._attempt.stop_cause():
                 self._attempt.discard_secrets()
+            if cause == "time_limit":
+                (self._sidecar or self._runner).interrupt_processes()
         finally:
             self._finish()
         if self._confirm and cause in _FOLLOWED_BY_A_CANCEL:

@@ -18,7 +18,7 @@ trap 'exit 143' USR1
 exec 4<>"$_slurmgate_exchange/lifeline" 3<"$_slurmgate_exchange/lifeline" 4>&-
 (
     trap '' TERM INT HUP
-    read -r _ <&3
+    while read -r _ <&3; do kill -INT -1; done # a line says that the time limit has passed
     kill -TERM -1
     sleep 2
     kill -KILL -1

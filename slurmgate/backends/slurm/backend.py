@@ -137,7 +137,7 @@ class SlurmBackend(PersistentBackend):
             warning_relay=sbatch.warning_relay(warning),
             files={sbatch.WRAPPER: sbatch_script(sbatch.WRAPPER)},
             work_variables=["SLURM_SUBMIT_DIR"],  # a team's script expects to find its files there
-            enforces_time_limit=plan.time_limit % 60 == 0,  # Slurm counts whole minutes
+            overtime=sbatch.overtime(plan),
         )
 
     def describe(self, plan: Plan, folder: str) -> str:

@@ -113,6 +113,11 @@ def warning_relay(warning: warning_signal.WarningSignal | None) -> tuple[str, ..
     return ("bash", WRAPPER, "--signal-steps", warning.signal)
 
 
+def overtime(plan: Plan) -> tuple[str, ...]:
+    """The command that asks Slurm for the time left, if the limit is Slurm's: whole minutes."""
+    return () if plan.time_limit % 60 else ("bash", "-p", WRAPPER, "--seconds-left")
+
+
 def _asked(resources: Resources, placement: Placement) -> dict[str, object]:
     return {
         "partition": placement.partition,
