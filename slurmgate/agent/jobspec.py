@@ -5,6 +5,8 @@ from typing import Dict, List, NamedTuple, Optional, Sequence
 
 from . import files, layout
 
+CACHE_VARIABLE = "SLURMGATE_JOB_CACHE_"  # + a cache's name
+
 _MAX_SIZE = 4 << 20
 _SIDECAR_KEY = "sibling"  # how the field `sidecar` is stored
 
@@ -16,6 +18,19 @@ class ImageSpec(NamedTuple):
     build: Optional[List[str]]  # the command that builds one
     mounts: Sequence[str]
     gpus: bool
+
+
+class CacheSpec(NamedTuple):
+    name: str
+    identity: str  # a digest of all that names the cache, apart from what only the node knows
+    key_files: Sequence[str]
+    setup: List[str]  # these two are as in JobSpec, for the build
+    argv: List[str]
+    secrets: Sequence[str]  # the names of those that the build is given
+
+    @property
+    def variable(self) -> str:
+        return cache_variable(self.name)
 
 
 class JobSpec(NamedTuple):
@@ -41,6 +56,7 @@ class JobSpec(NamedTuple):
     artifacts: Sequence[str]
     max_files: int
     keep_tree: bool
+    caches: Sequence[CacheSpec] = ()
 
     @property
     def patterns(self) -> List[str]:
@@ -48,8 +64,13 @@ class JobSpec(NamedTuple):
         return [*self.artifacts, *self.junit]
 
 
+def cache_variable(name: str) -> str:
+    return CACHE_VARIABLE + name.upper().replace("-", "_")
+
+
 def encode(spec: JobSpec) -> str:
     fields = dict(spec._asdict(), image=spec.image and spec.image._asdict())
+    fields["caches"] = [cache._asdict() for cache in spec.caches]
     return json.dumps({_SIDECAR_KEY if k == "sidecar" else k: v for k, v in fields.items()})
 
 
@@ -63,6 +84,7 @@ def read(attempt_folder: str) -> JobSpec:
         fields.setdefault("overtime", [])
         image = fields["image"]
         fields["image"] = ImageSpec(*(image[name] for name in ImageSpec._fields)) if image else None
+        fields["caches"] = [CacheSpec(**cache) for cache in fields.get("caches", ())]
         return JobSpec(*(fields[name] for name in JobSpec._fields))
     except (AttributeError, KeyError, TypeError):
         raise ValueError(layout.SPEC + " is incomplete") from None

@@ -14,6 +14,7 @@ FORMAT = 1
 SOURCES = "sources"  # the source cache (see cache.py)
 IMAGES = "images"  # built images, each named by its SHA-256
 CACHE = "cache"  # for the workloads' own use, as SLURMGATE_JOB_CACHE
+BUILT_CACHES = "caches"  # what the builds of [caches.NAME] made (see cachestore.py)
 RUNS = "runs"  # one folder for each run key
 
 # In a run's folder.
@@ -45,6 +46,7 @@ EXIT = "exit-"  # + shard; how the shard ended
 BUILDER = "builder"  # mark: the shard that builds the image
 BUILDING = "building"  # touched by that shard while it builds
 IMAGE = "image"  # mark: the built image's digest, or why there is none
+FAILED_CACHE = "failed-cache-"  # + name; mark: its build's exit status, for the other shards
 ALIVE = "alive"  # with no scheduler: locked while the job lives
 KEEPER_OUTPUT = "keeper.out"  # with no scheduler: what the keeper printed
 ENDED_JOBS = "ended.json"  # the scheduler's last report, kept because the scheduler forgets

@@ -9,6 +9,7 @@ from typing import Any, Callable, Dict, Iterator, Tuple
 from . import (
     artifacts,
     cache,
+    cachestore,
     commands,
     files,
     frames,
@@ -65,6 +66,7 @@ OPERATIONS: Dict[str, Operation] = {
         housekeeping.inspect_root,
         housekeeping.list_runs,
         housekeeping.remove_run,
+        cachestore.remove_caches,
         housekeeping.list_stored,
     )
 }

@@ -8,7 +8,7 @@ from attrs import frozen
 from slurmgate.model.events import Notify
 from slurmgate.model.observations import Job, Snapshot
 from slurmgate.model.plan import Plan
-from slurmgate.model.result import JobSummary
+from slurmgate.model.result import CacheUsed, JobSummary
 from slurmgate.workspace.folders import AttemptFolder
 from slurmgate.workspace.staging import Stager
 
@@ -47,6 +47,17 @@ class Attempt:
     @property
     def image_digest(self) -> str | None:
         return next((r.image[:64] for r in self.snapshot.exits.values() if r.image), None)
+
+    @property
+    def caches(self) -> tuple[CacheUsed, ...]:
+        """The caches that the shards used. One counts as built if any shard built it."""
+        planned = [cache.name for cache in self.plan.workload.caches]
+        records = (record.caches[: len(planned)] for record in self.snapshot.exits.values())
+        used = {
+            (c.name, c.key[:64], c.built) for each in records for c in each if c.name in planned
+        }
+        merged = {(name, key): built for name, key, built in sorted(used)}
+        return tuple(CacheUsed(name, key, built) for (name, key), built in merged.items())
 
     def job_summaries(self) -> tuple[JobSummary, ...]:
         return summarise_jobs(self.snapshot, self.jobs, self.folder.number)

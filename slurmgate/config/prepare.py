@@ -8,7 +8,7 @@ from collections.abc import Mapping
 
 from attrs import evolve, field, frozen
 
-from slurmgate.config import directives, provenance, resources, workload
+from slurmgate.config import caches, directives, provenance, resources, workload
 from slurmgate.config.directives import Directives
 from slurmgate.config.project import FILE, Project, Suite
 from slurmgate.model.clusters import Cluster, Slurm
@@ -19,7 +19,7 @@ from slurmgate.model.result import Override, Source
 from slurmgate.model.settings import Layer, Settings, any_text, boolean, flag, integer, items, text
 from slurmgate.model.text import printable
 from slurmgate.model.units import parse_duration, parse_size, parse_time_limit, parse_wait
-from slurmgate.source import AdmittedSource
+from slurmgate.source import AdmittedSource, list_tree
 
 MAX_SHARDS = 1000
 
@@ -70,6 +70,8 @@ def prepare(
     work = workload.resolve(project, request, settings, suite_name)
     asked = resources.resolve(settings, sbatch, project)
     source = project.admit(request, invocation)
+    if work.caches:
+        caches.require_key_files(work.caches, list_tree(source))
     plan = Plan(
         run_key=key,
         backend=cluster.backend,

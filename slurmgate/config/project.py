@@ -35,6 +35,7 @@ class Suite(Options):
     fallbacks: Sequence[Mapping[str, str] | str] | None = None
     artifacts: Sequence[str] | None = None
     secrets: Sequence[str] | None = None
+    caches: Sequence[str] | None = None
     image: Mapping[str, object] | None = None
     tpu: Mapping[str, object] | None = None
     node_selector: Mapping[str, str] | None = None
@@ -47,12 +48,22 @@ class _SourceTable:
 
 
 @frozen
+class CacheTable:
+    """A [caches.NAME] table, as written."""
+
+    key_files: Sequence[str] | None = None
+    build: str | None = None
+    secrets: Sequence[str] | None = None
+
+
+@frozen
 class ProjectConfig:
     """The contents of slurmgate.toml."""
 
     branches: tuple[str, ...] = ()
     clusters: Mapping[str, Cluster] = field(factory=dict)
     suites: Mapping[str, Suite] = field(factory=dict)
+    caches: Mapping[str, CacheTable] = field(factory=dict)
 
 
 @frozen
@@ -136,19 +147,21 @@ def parse(data: bytes) -> ProjectConfig:
     except (ValueError, RecursionError) as error:
         advice = _toml_advice(content, str(error))
         raise InputError(printable(f"{FILE} is not valid TOML: {error}. {advice}")) from None
-    check_keys(document, ["source", "suites", *KINDS], "at the top")
+    check_keys(document, ["source", "suites", "caches", *KINDS], "at the top")
     source = from_table(_SourceTable, document.get("source", {}), "source")
     settings = Settings([Layer(source, lambda name: f"{FILE}: [source] {name}")])
     branches = settings.get("branches", items(text), None)
     if branches == ():
         raise InputError(f"{FILE}: [source] branches is empty. List a branch, or remove the key.")
     suites = _as_table(document.get("suites", {}), "suites")
+    caches = _as_table(document.get("caches", {}), "caches")
     return ProjectConfig(
         branches=branches or (),
         clusters={
             n: from_table(kind, document[n], n) for n, kind in KINDS.items() if n in document
         },
         suites={n: _suite(table, n) for n, table in suites.items()},
+        caches={n: from_table(CacheTable, table, f"caches.{n}") for n, table in caches.items()},
     )
 
 

@@ -5,6 +5,7 @@ from collections.abc import Mapping, Sequence
 
 from attrs import frozen
 
+from slurmgate.config import caches
 from slurmgate.config.project import FILE, Project, from_table
 from slurmgate.model.clusters import Cluster
 from slurmgate.model.errors import InputError
@@ -71,6 +72,7 @@ def resolve(project: Project, request: Request, settings: Settings, suite: str |
         env=env,
         secrets=secrets,
         image=_image(project, settings, suite),
+        caches=caches.resolve(project, settings, secrets),
     )
     in_one_shell = (work.setup, None if work.image else work.shell)
     if sum(map(byte_size, filter(None, in_one_shell))) > _MAX_SHELL_TEXT:

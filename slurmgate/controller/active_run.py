@@ -199,6 +199,7 @@ class ActiveRun:
             return
         monitor, collection = self._current
         attempt = monitor.attempt
+        self.recorder.set_caches(attempt.caches)
         self.recorder.set_attempt(
             attempt.job_summaries(), collection.tests, collection.omissions, attempt.image_digest
         )

@@ -54,6 +54,11 @@ async def collect_garbage(backend: Backend, older_than: float, dry_run: bool) ->
             unfinished.append(run)
         elif entry.idle >= older_than and (dry_run or await _remove(run)):
             removals.append(Removal("run", entry.key))
+    arguments = (workspace.root, older_than, dry_run)
+    caches: list[str] = await workspace.agent.ask(
+        list[str], "remove_caches", *arguments, timeout=3600
+    )
+    removals += [Removal("cache", printable(name)) for name in caches]
     return removals + await _remove_stored(workspace, unfinished, older_than, dry_run)
 
 

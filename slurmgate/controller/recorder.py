@@ -30,6 +30,7 @@ from slurmgate.model.events import Began, Finished, Notify
 from slurmgate.model.observations import ShardTests
 from slurmgate.model.plan import Plan, Provenance
 from slurmgate.model.result import (
+    CacheUsed,
     ControllerCommit,
     HostKey,
     ImageUsed,
@@ -209,6 +210,9 @@ class Recorder:
 
     def set_host_keys(self, host_keys: tuple[HostKey, ...]) -> None:
         self._update(host_keys=host_keys)
+
+    def set_caches(self, caches: tuple[CacheUsed, ...]) -> None:
+        self._update(caches=caches)
 
     def set_attempt(
         self,

@@ -58,6 +58,7 @@ def render(result: Result) -> str:
 
 def _facts(result: Result) -> str:
     source, tests, image = result.source, result.tests, result.image
+    caches = (f"{each.name} ({'built' if each.built else 'found'})" for each in result.caches)
     facts = {
         "Run": f"{result.run_key} on {result.backend}",
         "Commit": source and f"{source.sha} ({_admission(source)})",
@@ -65,6 +66,7 @@ def _facts(result: Result) -> str:
         "Tests": tests and f"{tests.total} in all, {tests.failed} failed, {tests.skipped} skipped",
         "Time": result.seconds and duration_text(sum(result.seconds.values())),
         "Image": image and (image.sha256 or image.name),
+        "Caches": ", ".join(caches) or None,
         "Cost": result.cost_usd is not None and f"${result.cost_usd:.2f}",
         "Evidence": not result.complete and "incomplete and not sealed",
     }

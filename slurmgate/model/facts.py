@@ -11,7 +11,7 @@ Facts = dict[str, Any]  # JSON values
 
 WITHHELD = "***"
 # Free text, into which a CI's shell may have put a secret's value.
-FREE_TEXT = ("command", "script", "setup", "image", "sbatch_args", "junit", "artifacts")
+FREE_TEXT = ("command", "script", "setup", "image", "caches", "sbatch_args", "junit", "artifacts")
 
 
 def workload(plan: Plan) -> Facts:
@@ -31,6 +31,7 @@ def workload(plan: Plan) -> Facts:
         env=sorted(work.env),
         secrets=work.secrets,
         image=image,
+        caches=codec.plain(work.caches),
     )
 
 

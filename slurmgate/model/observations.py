@@ -4,7 +4,7 @@ from enum import StrEnum
 
 from attrs import field, frozen
 
-from slurmgate.model.result import Failure, Tests
+from slurmgate.model.result import CacheUsed, Failure, Tests
 
 
 class Stage(StrEnum):
@@ -94,6 +94,7 @@ class ExitRecord:
     detail: str = ""
     node: str = ""
     image: str | None = None
+    caches: tuple[CacheUsed, ...] = ()
     files: int = 0
     started_at: float = 0.0
     ended_at: float = 0.0

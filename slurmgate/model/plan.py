@@ -61,6 +61,15 @@ class Image:
 
 
 @frozen(kw_only=True)
+class Cache:
+    name: str
+    key_files: tuple[str, ...]
+    build: str
+    secrets: tuple[str, ...] = ()  # the names of those that the build is given
+    repository: str  # a digest that stands for the controller's repository
+
+
+@frozen(kw_only=True)
 class Workload:
     """Exactly one of `argv`, `shell` and `script` is set."""
 
@@ -71,6 +80,7 @@ class Workload:
     env: dict[str, str] = field(factory=dict)
     secrets: tuple[str, ...] = ()  # names only
     image: Image | None = None
+    caches: tuple[Cache, ...] = ()
 
 
 @frozen(kw_only=True)

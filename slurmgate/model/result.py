@@ -58,6 +58,13 @@ class ImageUsed:
 
 
 @frozen
+class CacheUsed:
+    name: str
+    key: str
+    built: bool  # False if it was found
+
+
+@frozen
 class JobSummary:
     id: str
     partition: str | None
@@ -133,6 +140,7 @@ class Result:
     settings: dict[str, Any] = field(factory=dict)
     overrides: tuple[Override, ...] | None = None  # None if that is not known
     image: ImageUsed | None = None
+    caches: tuple[CacheUsed, ...] = ()
     jobs: tuple[JobSummary, ...] = ()
     tests: Tests | None = None
     failures: tuple[Failure, ...] = ()

@@ -9,6 +9,7 @@ is believed. Nothing in this package uses the network or writes to a checkout.
 from slurmgate.source.checkout import ControllerCheckout, open_controller
 from slurmgate.source.contents import read_contents
 from slurmgate.source.gate import AdmittedSource, admit
+from slurmgate.source.identity import identity_of
 from slurmgate.source.listing import LeftOutEntry, Listing, TreeEntry, list_tree
 
 __all__ = [
@@ -18,6 +19,7 @@ __all__ = [
     "Listing",
     "TreeEntry",
     "admit",
+    "identity_of",
     "list_tree",
     "open_controller",
     "read_contents",

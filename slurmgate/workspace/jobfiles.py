@@ -1,15 +1,18 @@
 """The files that tell the supervisor what to run. Pure, so that a dry run can show them."""
 
+import hashlib
 import json
 import re
 from collections.abc import Mapping, Sequence
 
-from attrs import field, frozen
+from attrs import evolve, field, frozen
 
 from slurmgate.agent import jobspec, layout
-from slurmgate.agent.jobspec import ImageSpec, JobSpec
-from slurmgate.model.plan import Plan
+from slurmgate.agent.jobspec import CacheSpec, ImageSpec, JobSpec
+from slurmgate.model import codec
+from slurmgate.model.plan import Cache, Plan, Workload
 
+_REVIEWED = ("branch", "controller")
 _BASH = ("bash", "-eo", "pipefail", "-c")
 _GPU_OPTION = re.compile(r"(--gpus[^=]*=|--(gres|tres-per-\w+)=(.*,)?(gres[/:])?gpu\b)(?!(.*:)?0$)")
 # For when the supervisor has not brought in a login shell's modules (agent/job/modules.py).
@@ -67,6 +70,7 @@ def job_spec(plan: Plan, launch: Launch, folder: str, nonce: str, attempt: int) 
         artifacts=plan.reports.artifacts,
         max_files=plan.limits.files,
         keep_tree=plan.keep_tree,
+        caches=[_cache_spec(plan, launch, cache) for cache in plan.workload.caches],
     )
 
 
@@ -94,6 +98,23 @@ def _image_spec(plan: Plan, folder: str) -> ImageSpec | None:
         mounts=image.mounts,
         gpus=_wants_gpus(plan),
     )
+
+
+def _cache_spec(plan: Plan, launch: Launch, cache: Cache) -> CacheSpec:
+    """Describe a cache's build. All that the build is given is part of the cache's identity."""
+    work = plan.workload
+    build = Workload(shell=cache.build, setup=work.setup, env=work.env, image=work.image)
+    setup, argv = _commands(evolve(plan, workload=build), "")
+    # The node adds the image's digest, which is the same whether it was built or reused.
+    image = work.image and evolve(work.image, build=None, reuse=None)
+    named_by = [
+        cache,
+        evolve(build, image=image),
+        list(launch.export),
+        plan.source.admission in _REVIEWED,
+    ]
+    identity = hashlib.sha256(codec.canonical(named_by)).hexdigest()
+    return CacheSpec(cache.name, identity, cache.key_files, setup, argv, cache.secrets)
 
 
 def _commands(plan: Plan, folder: str) -> tuple[list[str], list[str]]:

@@ -1,14 +1,15 @@
 """The command lines that put a workload into Apptainer or Pyxis. Pure, and used by both ends.
 
-A container sees the tree, the job cache, a scratch folder as /tmp, and the suite's own mounts. It
+A container sees the tree, the caches, a scratch folder as /tmp, and the suite's own mounts. It
 sees neither the home folder nor the run folder with its claim and records.
 """
 
 from typing import Callable, Dict, List, Mapping, NamedTuple, Optional, Tuple
 
-from ..jobspec import ImageSpec
+from ..jobspec import CACHE_VARIABLE, ImageSpec
 
 WORK, CACHE, SCRIPT = "/workspace", "/slurmgate/cache", "/slurmgate/script"
+BUILT_CACHES = "/slurmgate/caches/"
 
 # Apptainer lets an image's own values win over all but APPTAINERENV_*. The copies are made by name,
 # since no secret may be an argument.
@@ -25,6 +26,8 @@ class Places(NamedTuple):
     work: str
     cache: str
     scratch: str
+    built: Mapping[str, str] = {}  # each built cache's folder, by the name of its variable
+    building: bool = False  # whether those may be written to
 
 
 def enter(
@@ -46,9 +49,12 @@ def enter(
     mounts = [places.work + ":" + WORK, places.cache + ":" + CACHE, places.scratch + ":/tmp"]
     if script in argv:
         mounts.append("{}:{}:ro".format(script, SCRIPT))
+    inside = {places.work: WORK, places.cache: CACHE}
+    for variable, folder in sorted(places.built.items()):
+        inside[folder] = BUILT_CACHES + variable[len(CACHE_VARIABLE) :].lower()
+        mounts.append("{}:{}{}".format(folder, inside[folder], "" if places.building else ":ro"))
     mounts += spec.mounts
     argv = [SCRIPT if word == script else word for word in argv]
-    inside = {places.work: WORK, places.cache: CACHE}
     moved = {name: inside[value] for name, value in variables.items() if value in inside}
     # Set only now, since the setup lines run outside and need the paths as they are there.
     assignments = ["{}={}".format(name, moved[name]) for name in sorted(moved)]

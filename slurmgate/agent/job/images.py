@@ -40,10 +40,15 @@ class ImagePreparer:
                 self.sha256 = self._hash(self._reference)
         return 0
 
-    def enter(self, argv: List[str], variables: Dict[str, str]) -> List[str]:
+    def enter(self, argv: List[str], variables: Dict[str, str], built: Dict[str, str]) -> List[str]:
         scratch = layout.scratch(self._attempt.folder, self._attempt.shard)
         os.makedirs(files.native(scratch), exist_ok=True)
         places = containers.Places(self._attempt.work, variables["SLURMGATE_JOB_CACHE"], scratch)
+        return self.enter_with(places._replace(built=built), argv, variables)
+
+    def enter_with(
+        self, places: containers.Places, argv: List[str], variables: Dict[str, str]
+    ) -> List[str]:
         script = self._attempt.folder + "/" + layout.SCRIPT
         command, _ = containers.enter(
             self._spec, self._reference, places, script, argv, variables, os.path.exists, os.environ

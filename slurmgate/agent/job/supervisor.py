@@ -18,6 +18,7 @@ from .. import artifacts, commands, files, layout, pruning, trees
 from ..manifest import ManifestEntry
 from . import failures, images, inheritance, modules, reports, startup
 from .attempt import NO_FOLDER, NOT_CHOSEN, NOT_WRITABLE, JobAttempt
+from .caches import Caches, FailedBuildError, Surroundings
 from .log import Log
 from .runner import InterruptedJobError, Runner
 from .sidecar import Sidecar
@@ -59,6 +60,7 @@ class ShardSupervisor:
         self._runner = Runner(attempt, self._log)
         shared = self._spec.sidecar
         self._sidecar = Sidecar(shared, self._runner) if shared else None
+        self._caches = Caches(attempt, self._runner, self._log)
         self._secrets: Dict[str, str] = {}
         self._record: Dict[str, Any] = {"node": os.uname()[1], "started_at": time.time()}
 
@@ -66,6 +68,8 @@ class ShardSupervisor:
         try:
             status = self._run_workload()
             self._finish()
+            if status == 0:
+                self._caches.require_unchanged()
             self._record["files"] = self._count_files()
             # A cancelled workload can exit, even with 0, before the signal gets here.
             confirmed = self._still_running()
@@ -128,7 +132,10 @@ class ShardSupervisor:
                 pruning.prune_shard(attempt.folder, attempt.shard, spec.shards, spec.patterns)
 
     def _write_record(self, **fields: Any) -> None:
+        if self._caches.used:
+            fields["caches"] = self._caches.used
         self._attempt.record(dict(self._record, ended_at=time.time(), **fields))
+        self._caches.release()
 
     def _run_workload(self) -> int:
         attempt = self._attempt
@@ -140,7 +147,7 @@ class ShardSupervisor:
         variables = self._variables()
         if not self._sidecar:  # which has the environment of its own container
             self._prepare_environment(variables, entries)
-        argv = self._spec.argv
+        argv, image = self._spec.argv, None
         if self._spec.image:
             image = images.ImagePreparer(self._spec.image, attempt, self._runner, self._log)
             status = image.prepare(variables, self._is_suspended)
@@ -148,7 +155,16 @@ class ShardSupervisor:
                 self._record["detail"] = "the image build"
                 return status
             self._record["image"] = image.sha256
-            argv = image.enter(argv, variables)
+        try:
+            built = self._caches.prepare(
+                Surroundings(entries, self._secrets, image, self._still_running)
+            )
+        except FailedBuildError as failure:
+            self._record["detail"] = failure.what
+            return failure.status
+        variables.update(built)
+        if image:
+            argv = image.enter(argv, variables, built)
         if self._sidecar:
             return self._sidecar.run(self._spec.setup + argv, variables, attempt.work)
         return self._runner.run(self._spec.setup + argv, variables)
@@ -173,7 +189,8 @@ class ShardSupervisor:
 
     def _prepare_environment(self, variables: Dict[str, str], tree: List[ManifestEntry]) -> None:
         attempt, spec, runner = self._attempt, self._spec, self._runner
-        on_the_node = (spec.image.build or []) if spec.image else spec.argv
+        builds = [word for cache in spec.caches for word in cache.argv]
+        on_the_node = (spec.image.build or []) if spec.image else spec.argv + builds
         if spec.export:
             runner.inherited = inheritance.narrowed(runner.inherited, spec.export[1:])
         runner.inherited.pop(commands.INHERITED, None)
