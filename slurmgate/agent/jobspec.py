@@ -41,7 +41,7 @@ class JobSpec(NamedTuple):
     argv: List[str]
     variables: Dict[str, str]
     export: List[str]  # empty to inherit all of sbatch's variables; else NONE or NIL, and names
-    work_variables: Sequence[str]  # names of variables to set to the root of the tree
+    work_variables: Sequence[str]  # names of variables to set to the workload's folder
     secrets: bool  # whether there is a file of secrets
     image: Optional[ImageSpec]
     sidecar: Optional[str]  # the folder shared with the container that runs the workload
@@ -57,6 +57,7 @@ class JobSpec(NamedTuple):
     max_files: int
     keep_tree: bool
     caches: Sequence[CacheSpec] = ()
+    workdir: str = ""  # the folder of the tree in which the workload runs
 
     @property
     def patterns(self) -> List[str]:
@@ -82,6 +83,7 @@ def read(attempt_folder: str) -> JobSpec:
         fields.setdefault("keep_tree", False)  # earlier releases did not write it
         fields = {"export": [], "warning": None, "warning_relay": [], **fields}
         fields.setdefault("overtime", [])
+        fields.setdefault("workdir", "")
         image = fields["image"]
         fields["image"] = ImageSpec(*(image[name] for name in ImageSpec._fields)) if image else None
         fields["caches"] = [CacheSpec(**cache) for cache in fields.get("caches", ())]

@@ -35,6 +35,8 @@ def validate(as_json: bool, **flags: Any) -> None:
         click.echo(
             printable(f"{source.sha} is admitted: {source.admission} {source.branch or ''}".strip())
         )
+        if source.left_out:
+            click.echo(f"Not staged: {source.left_out}")
 
 
 @click.command()

@@ -40,8 +40,8 @@ def require_key_files(caches: Sequence[Cache], listing: Listing) -> None:
                 raise InputError(
                     printable(
                         f"{FILE}: [caches.{cache.name}] key_files has {pattern!r}, which matches "
-                        "no file of the commit. Write it from the repository's root, and commit "
-                        "the file."
+                        "no file of the commit. Write it from the repository's root, commit the "
+                        "file, and do not exclude it."
                     )
                 )
 

@@ -5,12 +5,13 @@ import re
 import secrets
 import time
 from collections.abc import Mapping
+from typing import TYPE_CHECKING
 
 from attrs import evolve, field, frozen
 
-from slurmgate.config import caches, directives, provenance, resources, workload
+from slurmgate.config import caches, directives, paths, provenance, resources, workload
 from slurmgate.config.directives import Directives
-from slurmgate.config.project import FILE, Project, Suite
+from slurmgate.config.project import FILE, Project, Suite, suite_layer
 from slurmgate.model.clusters import Cluster, Slurm
 from slurmgate.model.errors import InputError
 from slurmgate.model.plan import Limits, Plan, Provenance, Reports, Resources, Workload
@@ -20,6 +21,9 @@ from slurmgate.model.settings import Layer, Settings, any_text, boolean, flag, i
 from slurmgate.model.text import printable
 from slurmgate.model.units import parse_duration, parse_size, parse_time_limit, parse_wait
 from slurmgate.source import AdmittedSource, list_tree
+
+if TYPE_CHECKING:
+    from slurmgate.workspace.staging import Tree
 
 MAX_SHARDS = 1000
 
@@ -40,6 +44,7 @@ class Prepared:
     cluster: Cluster
     warnings: tuple[str, ...] = ()
     secrets: Mapping[str, str] = field(factory=dict, repr=False)
+    tree: "Tree | None" = field(default=None, repr=False)  # if the plan needed it to be read
 
 
 def is_run_key(key: object) -> bool:
@@ -70,13 +75,15 @@ def prepare(
     work = workload.resolve(project, request, settings, suite_name)
     asked = resources.resolve(settings, sbatch, project)
     source = project.admit(request, invocation)
+    exclude = paths.exclude(settings, project.config.exclude)
     if work.caches:
-        caches.require_key_files(work.caches, list_tree(source))
+        caches.require_key_files(work.caches, list_tree(source, exclude))
     plan = Plan(
         run_key=key,
         backend=cluster.backend,
         suite=suite_name,
         source=Source(source.sha, source.tree, source.admission, source.branch),
+        exclude=exclude,
         controller_sha=project.checkout.sha,
         workload=work,
     )
@@ -173,7 +180,7 @@ def _settings(
     suite_name: str | None,
     suite: Suite,
 ) -> tuple[Settings, Directives]:
-    own = [Layer(request, flag), Layer(suite, lambda name: f"{FILE}: [suites.{suite_name}] {name}")]
+    own = [Layer(request, flag), suite_layer(suite_name, suite)]
     site = Settings.of_cluster(cluster).layers
     site_wide = Settings(site).get("sbatch_args", items(text), ())
     sbatch = directives.from_words(site_wide, f"[{cluster.backend}] sbatch_args")
@@ -188,13 +195,9 @@ def _settings(
 
 
 def _reports(settings: Settings) -> Reports:
-    def patterns(*names: str) -> tuple[str, ...]:
-        layers = (layer for name in names for layer in settings.each(name, items(_pattern)))
-        return next(layers, ())
-
     reports = Reports(
-        artifacts=patterns("artifact", "artifacts"),
-        junit=patterns("junit"),
+        artifacts=paths.collected(settings, "artifact", "artifacts"),
+        junit=paths.collected(settings, "junit"),
         min_tests=settings.get("min_tests", integer(0, 10**9), 0),
         allow_skips=settings.get("allow_skips", boolean, True),
     )
@@ -212,13 +215,6 @@ def _limits(settings: Settings) -> Limits:
         log_size=settings.get("max_log_size", _log_size, default.log_size),
         disk_wait=settings.get("disk_wait", parse_duration, default.disk_wait),
     )
-
-
-def _pattern(value: object) -> str:
-    pattern = text(value).strip()
-    if pattern.startswith(("/", "~/")) or ".." in pattern.split("/") or len(pattern) > 1000:
-        raise ValueError("a pattern must be relative to the tree's root and stay inside it")
-    return pattern
 
 
 def _lease(value: object) -> float:

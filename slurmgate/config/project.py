@@ -10,6 +10,7 @@ from typing import Any, TypeVar
 import attrs
 from attrs import field, frozen
 
+from slurmgate.config.paths import exclude_pattern
 from slurmgate.model.clusters import CONNECTION_FIELDS, KINDS, PRIVATE, Cluster
 from slurmgate.model.errors import InputError
 from slurmgate.model.request import Invocation, Options, Request
@@ -30,6 +31,8 @@ class Suite(Options):
     """A [suites.NAME] table, as written."""
 
     script: str | None = None
+    workdir: str | None = None
+    exclude: Sequence[str] | None = None
     setup: str | Sequence[str] | None = None
     sbatch_args: Sequence[str] | None = None
     fallbacks: Sequence[Mapping[str, str] | str] | None = None
@@ -45,6 +48,7 @@ class Suite(Options):
 @frozen
 class _SourceTable:
     branches: Sequence[str] | None = None
+    exclude: Sequence[str] | None = None
 
 
 @frozen
@@ -64,6 +68,7 @@ class ProjectConfig:
     clusters: Mapping[str, Cluster] = field(factory=dict)
     suites: Mapping[str, Suite] = field(factory=dict)
     caches: Mapping[str, CacheTable] = field(factory=dict)
+    exclude: tuple[str, ...] = ()
 
 
 @frozen
@@ -128,6 +133,10 @@ class Project:
         return f" in the controller commit {self.checkout.sha[:12]}" if self.checkout.sha else ""
 
 
+def suite_layer(name: str | None, suite: Suite) -> Layer:
+    return Layer(suite, lambda key: f"{FILE}: [suites.{name}] {key}")
+
+
 def fill(cluster: C, defaults: Cluster | None) -> C:
     """Return the cluster with each unset setting taken from `defaults`."""
     if type(defaults) is not type(cluster):
@@ -157,6 +166,7 @@ def parse(data: bytes) -> ProjectConfig:
     caches = _as_table(document.get("caches", {}), "caches")
     return ProjectConfig(
         branches=branches or (),
+        exclude=settings.get("exclude", items(exclude_pattern), ()),
         clusters={
             n: from_table(kind, document[n], n) for n, kind in KINDS.items() if n in document
         },

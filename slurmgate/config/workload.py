@@ -5,7 +5,7 @@ from collections.abc import Mapping, Sequence
 
 from attrs import frozen
 
-from slurmgate.config import caches
+from slurmgate.config import caches, paths
 from slurmgate.config.project import FILE, Project, from_table
 from slurmgate.model.clusters import Cluster
 from slurmgate.model.errors import InputError
@@ -71,6 +71,7 @@ def resolve(project: Project, request: Request, settings: Settings, suite: str |
         setup="\n".join(settings.get("setup", items(any_text), ())) or None,
         env=env,
         secrets=secrets,
+        workdir=paths.workdir(settings),
         image=_image(project, settings, suite),
         caches=caches.resolve(project, settings, secrets),
     )

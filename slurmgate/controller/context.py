@@ -6,16 +6,17 @@ import time
 from pathlib import Path
 
 import trio
+from attrs import evolve
 
 from slurmgate import backends
 from slurmgate.backends.base import Backend
 from slurmgate.backends.connections import Connections
+from slurmgate.config import paths
 from slurmgate.config.prepare import Prepared, checked_key, prepare, with_named_cluster
 from slurmgate.config.project import fill
 from slurmgate.controller.records import LocalRecord, Origin, Records, settings_of
 from slurmgate.model.clusters import Cluster
 from slurmgate.model.request import Invocation, PathLike, Request
-from slurmgate.source import AdmittedSource
 from slurmgate.workspace.staging import Tree, Trees
 
 
@@ -35,10 +36,17 @@ class Context:
     async def admit(self, request: Request, key: str) -> Prepared:
         """Pass the commit through the gate, and turn the request into a plan."""
         gate = functools.partial(prepare, self.cluster, request, self.invocation, key)
-        return await trio.to_thread.run_sync(gate, abandon_on_cancel=True, limiter=self._gate_slots)
+        prepared = await trio.to_thread.run_sync(
+            gate, abandon_on_cancel=True, limiter=self._gate_slots
+        )
+        plan = prepared.plan
+        if not (plan.exclude or plan.workload.workdir):
+            return prepared  # its tree can be read later, while the connection opens
+        tree = await self.read_tree(prepared)
+        return evolve(prepared, plan=paths.with_listing(plan, tree.listing), tree=tree)
 
-    async def read_tree(self, source: AdmittedSource) -> Tree:
-        return await self._trees.read(source)
+    async def read_tree(self, prepared: Prepared) -> Tree:
+        return prepared.tree or await self._trees.read(prepared.source, prepared.plan.exclude)
 
     def backend(self, cluster: Cluster) -> Backend:
         """Runs on one permanent cluster share its back end, and so its queries."""

@@ -6,32 +6,48 @@ from slurmgate import backends
 from slurmgate.agent import layout
 from slurmgate.agent.job import containers
 from slurmgate.backends.connections import Connections
-from slurmgate.config import prepare
-from slurmgate.config.project import Project
+from slurmgate.config import paths, prepare
+from slurmgate.config.project import Project, ProjectConfig, suite_layer
 from slurmgate.model.clusters import Cluster
 from slurmgate.model.request import Invocation, Request
 from slurmgate.model.result import Source
+from slurmgate.model.settings import Settings
 from slurmgate.model.tasks import open_tasks
+from slurmgate.model.text import printable
 from slurmgate.source import list_tree
 from slurmgate.workspace import jobfiles
 from slurmgate.workspace.folders import DEFAULT_ROOT
 
 
 def validate(request: Request, invocation: Invocation, cluster: Cluster) -> Source:
-    """Check the commit at the gate, that its whole tree is here, and the suite if one is named."""
+    """Check the commit at the gate, that all it needs is here, and the suite if one is named."""
     if request.suite is not None:
-        source = prepare.prepare(cluster, request, invocation, "validate", dry_run=True).source
-    else:
-        source = Project.open(request, invocation).admit(request, invocation)
-    list_tree(source)
-    return Source(source.sha, source.tree, source.admission, source.branch)
+        prepared = prepare.prepare(cluster, request, invocation, "validate", dry_run=True)
+        listing = list_tree(prepared.source, prepared.plan.exclude)
+        return paths.with_listing(prepared.plan, listing).source
+    project = Project.open(request, invocation)
+    source = project.admit(request, invocation)
+    left_out = paths.left_out(list_tree(source, _needed_by_no_suite(project.config)))
+    return Source(source.sha, source.tree, source.admission, source.branch, left_out=left_out)
+
+
+def _needed_by_no_suite(config: ProjectConfig) -> tuple[str, ...]:
+    """The patterns under [source], and those that every suite has."""
+    each = [
+        paths.exclude(Settings([suite_layer(name, suite)]), config.exclude)
+        for name, suite in config.suites.items()
+    ] or [config.exclude]
+    return tuple(pattern for pattern in each[0] if all(pattern in other for other in each))
 
 
 async def dry_run(cluster: Cluster, request: Request, invocation: Invocation) -> str:
     """Show what would be submitted. Words in capitals stand for values that a real run picks."""
     key = prepare.new_key() if request.run_key is None else prepare.checked_key(request.run_key)
     prepared = prepare.prepare(cluster, request, invocation, key, dry_run=True)
-    plan, source = prepared.plan, prepared.plan.source
+    plan = prepared.plan
+    if plan.exclude or plan.workload.workdir:
+        plan = paths.with_listing(plan, list_tree(prepared.source, plan.exclude))
+    source, workdir = plan.source, plan.workload.workdir
     async with open_tasks() as unused:
         backend = backends.create(prepared.cluster, Connections(unused))
     root = getattr(prepared.cluster, "remote_root", None) or DEFAULT_ROOT
@@ -50,20 +66,22 @@ async def dry_run(cluster: Cluster, request: Request, invocation: Invocation) ->
         argv, _ = containers.enter(
             image,
             reference,
-            places,
+            places._replace(workdir=spec.workdir),
             f"{folder}/{layout.SCRIPT}",
             argv,
             variables,
             lambda path: path != "/dev/kfd",
         )
+    where = printable(workdir) if workdir else "the root"
     files = jobfiles.job_files(plan, launch, spec, {})
     sections = [
         f"# The commit {source.sha}, admitted as {source.admission}",
+        *([f"# Not staged: {source.left_out}"] if source.left_out else []),
         *(f"# {warning}" for warning in prepared.warnings),
         backend.describe(plan, folder),
         "# Variables\n"
         + "\n".join(f"{name}={shlex.quote(value)}" for name, value in variables.items()),
-        f"# The workload, run in the root of the tree\n{shlex.join(spec.setup + argv)}",
+        f"# The workload, run in {where} of the tree\n{shlex.join(spec.setup + argv)}",
         *(
             f"# {folder}/{name}\n{text.rstrip()}"
             for name, text in files.items()

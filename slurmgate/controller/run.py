@@ -80,7 +80,7 @@ async def _run_attempts(
 ) -> None:
     """Make attempts until one ends in something other than a fault of the infrastructure."""
     plan = prepared.plan
-    read_tree = functools.partial(context.read_tree, prepared.source)
+    read_tree = functools.partial(context.read_tree, prepared)
     stager = Stager(plan, active.backend.launch(plan), prepared.secrets, read_tree, active.notify)
     number, options = 1, StartOptions()
     while True:

@@ -62,6 +62,7 @@ def _facts(result: Result) -> str:
     facts = {
         "Run": f"{result.run_key} on {result.backend}",
         "Commit": source and f"{source.sha} ({_admission(source)})",
+        "Not staged": source and source.left_out and str(source.left_out),
         "Overridden": ", ".join(each.name for each in result.overrides or ()) or None,
         "Tests": tests and f"{tests.total} in all, {tests.failed} failed, {tests.skipped} skipped",
         "Time": result.seconds and duration_text(sum(result.seconds.values())),

@@ -32,6 +32,7 @@ def workload(plan: Plan) -> Facts:
         secrets=work.secrets,
         image=image,
         caches=codec.plain(work.caches),
+        workdir=work.workdir,
     )
 
 
@@ -46,6 +47,7 @@ def settings(plan: Plan) -> Facts:
     limits = plan.limits
     return _as_json(
         **codec.plain(plan.reports),
+        exclude=plan.exclude,
         shards=plan.shards,
         max_parallel=plan.max_parallel,
         fail_fast=plan.fail_fast,

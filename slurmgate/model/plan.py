@@ -81,10 +81,13 @@ class Workload:
     secrets: tuple[str, ...] = ()  # names only
     image: Image | None = None
     caches: tuple[Cache, ...] = ()
+    workdir: str | None = None  # a folder of the tree; None for its root
 
 
 @frozen(kw_only=True)
 class Reports:
+    """The patterns are from the tree's root, whatever the workdir."""
+
     artifacts: tuple[str, ...] = ()
     junit: tuple[str, ...] = ()
     min_tests: int = 0
@@ -120,6 +123,7 @@ class Plan:
     backend: str
     suite: str | None = None
     source: Source
+    exclude: tuple[str, ...] = ()
     controller_sha: str | None = None
     workload: Workload
     resources: Resources = Resources()

@@ -31,11 +31,25 @@ _EXIT_CODES = dict(zip(Outcome, (0, 1, 3, 4, 5, 6, 7, 8), strict=True))
 
 
 @frozen
+class LeftOut:
+    """What `exclude` kept from being staged. A folder or submodule counts as one."""
+
+    count: int
+    paths: tuple[str, ...]  # the first of them
+
+    def __str__(self) -> str:
+        shown = self.paths[:5]
+        more = self.count - len(shown)
+        return ", ".join(shown) + (f" and {more:,} more" if more else "")
+
+
+@frozen
 class Source:
     sha: str
     tree: str
     admission: str
     branch: str | None = None
+    left_out: LeftOut | None = None
 
 
 @frozen

@@ -117,13 +117,17 @@ def outputs(result: Result) -> dict[str, str]:
     }
 
 
+def _from_root(file: str, workdir: object) -> str:
+    """A report names a file from the workdir, unless the runner's own root is the tree's."""
+    return file if not workdir or file.startswith(("/", f"{workdir}/")) else f"{workdir}/{file}"
+
+
 def annotations(result: Result) -> Iterator[str]:
     for failure in result.failures[:_MAX_ANNOTATIONS]:
         shard = "" if failure.shard is None else f" (shard {failure.shard})"
         line = failure.line if failure.file else None
-        yield _error(
-            failure.message or "failed", title=failure.name + shard, file=failure.file, line=line
-        )
+        file = failure.file and _from_root(failure.file, result.workload.get("workdir"))
+        yield _error(failure.message or "failed", title=failure.name + shard, file=file, line=line)
     if not result.failures and not result.passed and result.complete:
         yield _error(result.reason, title=f"slurmgate {result.outcome}")
 

@@ -133,7 +133,8 @@ def find_submodule(
             if commit := reader.commit(oid):
                 return candidate, commit.tree
     # --checkout overrides `update = none`, and the path spares the submodules that are not needed.
-    name = printable(shlex.quote(os.fsdecode(path)))
+    literal = b":(literal)" if re.search(rb"^:|[*?[\\]", path) else b""
+    name = printable(shlex.quote(os.fsdecode(literal + path)))
     raise RefusedError(
         f"The submodule {shown(full_path)} is pinned at {oid}, which the checkout does not have. "
         f"With the commit checked out, run `git submodule update --init --checkout -- {name}` in "

@@ -1,5 +1,7 @@
 """Downloads the files that a workload left, within the limits, and lists what it leaves out."""
 
+import glob
+import os
 from collections.abc import Iterator, Sequence
 from typing import Protocol
 
@@ -201,7 +203,13 @@ def _unmatched(patterns: Sequence[str], found: Sequence[Found]) -> list[str]:
 
 def _promised(plan: Plan) -> list[str]:
     """List the patterns that must match a file. An artifact's wildcard need not."""
-    return [*plan.reports.junit, *filter(globs.is_literal, plan.reports.artifacts)]
+    workdir = glob.escape(plan.workload.workdir or "")  # in a pattern, this is no wildcard
+    literal = [
+        pattern
+        for pattern in plan.reports.artifacts
+        if globs.is_literal(pattern.removeprefix(os.path.commonpath([pattern, workdir])))
+    ]
+    return [*plan.reports.junit, *literal]
 
 
 def _more_expected(plan: Plan, record: ExitRecord | None, found: Sequence[Found]) -> bool:

@@ -3,6 +3,7 @@
 import hashlib
 import json
 import re
+import shlex
 from collections.abc import Mapping, Sequence
 
 from attrs import evolve, field, frozen
@@ -32,7 +33,7 @@ class Launch:
     """What a back end adds to a job."""
 
     files: Mapping[str, str] = field(factory=dict)
-    work_variables: Sequence[str] = ()  # names of variables to set to the root of the tree
+    work_variables: Sequence[str] = ()  # names of variables to set to the workload's folder
     overtime: Sequence[str] = ()  # see Overtime
     export: Sequence[str] = ()  # see JobSpec
     warning: str | None = None  # the signal that announces the time limit
@@ -71,6 +72,7 @@ def job_spec(plan: Plan, launch: Launch, folder: str, nonce: str, attempt: int) 
         max_files=plan.limits.files,
         keep_tree=plan.keep_tree,
         caches=[_cache_spec(plan, launch, cache) for cache in plan.workload.caches],
+        workdir=plan.workload.workdir or "",
     )
 
 
@@ -103,7 +105,9 @@ def _image_spec(plan: Plan, folder: str) -> ImageSpec | None:
 def _cache_spec(plan: Plan, launch: Launch, cache: Cache) -> CacheSpec:
     """Describe a cache's build. All that the build is given is part of the cache's identity."""
     work = plan.workload
-    build = Workload(shell=cache.build, setup=work.setup, env=work.env, image=work.image)
+    build = Workload(
+        shell=cache.build, setup=_setup_of_a_build(work), env=work.env, image=work.image
+    )
     setup, argv = _commands(evolve(plan, workload=build), "")
     # The node adds the image's digest, which is the same whether it was built or reused.
     image = work.image and evolve(work.image, build=None, reuse=None)
@@ -115,6 +119,14 @@ def _cache_spec(plan: Plan, launch: Launch, cache: Cache) -> CacheSpec:
     ]
     identity = hashlib.sha256(codec.canonical(named_by)).hexdigest()
     return CacheSpec(cache.name, identity, cache.key_files, setup, argv, cache.secrets)
+
+
+def _setup_of_a_build(work: Workload) -> str | None:
+    """The setup is written for the workdir, but a cache's build for the tree's root."""
+    if not (work.setup and work.workdir):
+        return work.setup
+    folder = shlex.quote(f"./{work.workdir}")
+    return f'_root=$PWD; mkdir -p {folder}; cd {folder}\n{work.setup}\ncd "$_root"'
 
 
 def _commands(plan: Plan, folder: str) -> tuple[list[str], list[str]]:

@@ -53,7 +53,7 @@ class AdmittedContext(Context):
         await trio.lowlevel.checkpoint()
         return self.prepared
 
-    async def read_tree(self, source):
+    async def read_tree(self, prepared):
         return self.tree
 
 

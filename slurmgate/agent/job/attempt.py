@@ -24,6 +24,7 @@ class JobAttempt:
         self.spec = jobspec.read(folder)
         self.staged = folder + "/" + layout.WORK
         self.work = layout.work(folder, shard, self.spec.shards)
+        self.workdir = (self.work + "/" + self.spec.workdir).rstrip("/")
 
     def admit(self, nonce: str, job: str, restarts: int) -> Optional[str]:
         """Claim the attempt and then the shard. Returns the reason if the job must not start."""

@@ -28,6 +28,7 @@ class Places(NamedTuple):
     scratch: str
     built: Mapping[str, str] = {}  # each built cache's folder, by the name of its variable
     building: bool = False  # whether those may be written to
+    workdir: str = ""  # the folder of the tree in which the command starts
 
 
 def enter(
@@ -49,7 +50,9 @@ def enter(
     mounts = [places.work + ":" + WORK, places.cache + ":" + CACHE, places.scratch + ":/tmp"]
     if script in argv:
         mounts.append("{}:{}:ro".format(script, SCRIPT))
-    inside = {places.work: WORK, places.cache: CACHE}
+    below = places.workdir and "/" + places.workdir
+    start = WORK + below
+    inside = {places.work + below: start, places.cache: CACHE}
     for variable, folder in sorted(places.built.items()):
         inside[folder] = BUILT_CACHES + variable[len(CACHE_VARIABLE) :].lower()
         mounts.append("{}:{}{}".format(folder, inside[folder], "" if places.building else ":ro"))
@@ -62,7 +65,8 @@ def enter(
     seen = dict(variables, **moved)
     if spec.runtime == "pyxis":
         own_tmp = [] if "TMPDIR" in variables else ["TMPDIR=/tmp"]
-        return ["env", *assignments, *own_tmp, *_pyxis(image, mounts, names, job), *argv], seen
+        srun = _pyxis(image, mounts, names, job, start)
+        return ["env", *assignments, *own_tmp, *srun, *argv], seen
     mounts = ["{0}:{0}:ro".format(path) for path in _NAME_SERVICE if on_node(path)] + mounts
     drivers = [flag for flag, device in _DRIVERS if on_node(device)]
     gpu_flags = (drivers or ["--nv"]) if spec.gpus or _has_gpus(job) else []
@@ -74,7 +78,8 @@ def enter(
         "slurmgate",
         own,
     ]
-    return [*_unbound(), *assignments, *prefer, *_apptainer(image, mounts, gpu_flags), *argv], seen
+    apptainer = _apptainer(image, mounts, gpu_flags, start)
+    return [*_unbound(), *assignments, *prefer, *apptainer, *argv], seen
 
 
 def _has_gpus(job: Mapping[str, str]) -> bool:
@@ -92,14 +97,16 @@ def _unbound() -> List[str]:
     return unbound
 
 
-def _apptainer(image: str, mounts: List[str], gpu_flags: List[str]) -> List[str]:
+def _apptainer(image: str, mounts: List[str], gpu_flags: List[str], start: str) -> List[str]:
     options = ["--no-eval", "--no-home", "--no-mount", "home,cwd,tmp,hostfs,bind-paths"]
     for mount in mounts:
         options += ["--bind", mount]
-    return ["apptainer", "exec", *options, "--pwd", WORK, *gpu_flags, image]
+    return ["apptainer", "exec", *options, "--pwd", start, *gpu_flags, image]
 
 
-def _pyxis(image: str, mounts: List[str], names: List[str], job: Mapping[str, str]) -> List[str]:
+def _pyxis(
+    image: str, mounts: List[str], names: List[str], job: Mapping[str, str], start: str
+) -> List[str]:
     # srun takes these as its own options. They are the whole job's, and the step has one node.
     totals = [name for name in ("SLURM_GPUS", "SLURM_NTASKS_PER_GPU") if name in job]
     here = ["--nodelist=" + job["SLURMD_NODENAME"]] if "SLURMD_NODENAME" in job else []
@@ -113,7 +120,7 @@ def _pyxis(image: str, mounts: List[str], names: List[str], job: Mapping[str, st
         *(["--gpus=" + count] if totals and count else []),
         "--container-image=" + image,
         "--container-mounts=" + ",".join(mounts),
-        "--container-workdir=" + WORK,
+        "--container-workdir=" + start,
         "--no-container-mount-home",
         "--container-env=" + ",".join(names),  # else the image's own values would win
     ]

@@ -44,7 +44,8 @@ class ImagePreparer:
         scratch = layout.scratch(self._attempt.folder, self._attempt.shard)
         os.makedirs(files.native(scratch), exist_ok=True)
         places = containers.Places(self._attempt.work, variables["SLURMGATE_JOB_CACHE"], scratch)
-        return self.enter_with(places._replace(built=built), argv, variables)
+        places = places._replace(built=built, workdir=self._attempt.spec.workdir)
+        return self.enter_with(places, argv, variables)
 
     def enter_with(
         self, places: containers.Places, argv: List[str], variables: Dict[str, str]

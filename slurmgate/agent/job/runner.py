@@ -100,7 +100,7 @@ class Runner:
         try:
             return subprocess.Popen(
                 [files.native(word) for word in argv],
-                cwd=files.native(self._attempt.folder if quiet else self._attempt.work),
+                cwd=files.native(self._attempt.folder if quiet else self._attempt.workdir),
                 env=environment,
                 stdin=subprocess.DEVNULL,
                 stdout=output,
@@ -110,7 +110,7 @@ class Runner:
         except OSError as error:
             if processes.is_shortage(error):
                 raise
-            advice = _advice(argv[0], files.native(self._attempt.work), error)
+            advice = _advice(argv[0], files.native(self._attempt.workdir), error)
             self._log.note("cannot start {}: {}. {}".format(argv[0], error.strerror, advice))
             return 127 if isinstance(error, FileNotFoundError) else 126
 

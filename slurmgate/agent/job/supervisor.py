@@ -166,7 +166,7 @@ class ShardSupervisor:
         if image:
             argv = image.enter(argv, variables, built)
         if self._sidecar:
-            return self._sidecar.run(self._spec.setup + argv, variables, attempt.work)
+            return self._sidecar.run(self._spec.setup + argv, variables, attempt.workdir)
         return self._runner.run(self._spec.setup + argv, variables)
 
     def _prepare_tree(self) -> List[ManifestEntry]:
@@ -209,7 +209,7 @@ class ShardSupervisor:
         variables["SLURMGATE_JOB_CACHE"] = cache
         variables["SLURMGATE_JOB_SHARD"] = str(self._attempt.shard)
         for name in self._spec.work_variables:
-            variables[name] = self._attempt.work
+            variables[name] = self._attempt.workdir
         return variables
 
     def _count_files(self) -> int:

@@ -147,3 +147,10 @@ def test_a_host_with_no_scheduler_runs_an_image_too(site, configure):
     assert "workload-ran" in site.log()
     assert (site.root / "images" / result.image.sha256).is_file()
     assert not site.jobs()
+
+
+def test_a_workdir_holds_inside_the_image(site, configure):
+    command = "echo at $PWD $(pwd -P) $SLURM_SUBMIT_DIR $(<name) $(<../../README)"
+    configure(f'workdir = "pkg/core"\ncommand = "{command}"', files={"pkg/core/name": "core"})
+    run(site, "passed")
+    assert f"at {'/workspace/pkg/core ' * 3}core sample\n" in site.log()
