@@ -48,7 +48,7 @@ def test_a_committed_report_is_no_pass_whether_or_not_it_is_excluded(site, tmp_p
     site.configure(config, {"core/out/old.xml": REPORT})
     for name in ("kept", "hidden"):
         flags = ["--suite", name, "--disk-wait", "1s"]
-        site.run(None, *flags, key=site.key + name, output=tmp_path / name, expect=1)
+        site.run(None, *flags, key=site.key + name, output=tmp_path / name, expect=8)
         assert "core/out/*.xml" in site.result(tmp_path / name)["reason"]
 
 
