@@ -66,6 +66,8 @@ def tree_ids(algorithm: str, entries: List[ManifestEntry]) -> Dict[bytes, str]:
 
     ids = {}
     for entry in reversed(entries):  # so that children come before their folder
+        if b"/.git/" in b"/%s/" % entry.path:  # the controller's own: no commit may have that name
+            continue
         oid, kind = entry.oid, stat.S_IFMT(int(entry.mode, 8))
         if kind == stat.S_IFDIR and entry.size != LEFT_OUT:
             oid = finish(entry.path)

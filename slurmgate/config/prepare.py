@@ -21,6 +21,8 @@ from slurmgate.model.settings import Layer, Settings, any_text, boolean, flag, i
 from slurmgate.model.text import printable
 from slurmgate.model.units import parse_duration, parse_size, parse_time_limit, parse_wait
 from slurmgate.source import AdmittedSource, list_tree
+from slurmgate.source.gitdir import require_full_history
+from slurmgate.source.repository import Repository
 
 if TYPE_CHECKING:
     from slurmgate.workspace.staging import Tree
@@ -45,6 +47,7 @@ class Prepared:
     warnings: tuple[str, ...] = ()
     secrets: Mapping[str, str] = field(factory=dict, repr=False)
     tree: "Tree | None" = field(default=None, repr=False)  # if the plan needed it to be read
+    git_from: Repository | None = None  # the controller checkout, if the tree is to have a .git
 
 
 def is_run_key(key: object) -> bool:
@@ -96,7 +99,16 @@ def prepare(
     plan, warnings = evolve(plan, provenance=known), _warnings(project, sbatch)
     if invocation.pull_request_sign and not request.allow_unreviewed:
         warnings += (_PULL_REQUEST.format(invocation.pull_request_sign),)
-    return Prepared(plan=plan, source=source, cluster=cluster, warnings=warnings, secrets=values)
+    if git_from := project.checkout.repository if work.git else None:
+        require_full_history(git_from)
+    return Prepared(
+        plan=plan,
+        source=source,
+        cluster=cluster,
+        warnings=warnings,
+        secrets=values,
+        git_from=git_from,
+    )
 
 
 def _overrides(

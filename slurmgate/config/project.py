@@ -40,6 +40,7 @@ class Suite(Options):
     secrets: Sequence[str] | None = None
     caches: Sequence[str] | None = None
     image: Mapping[str, object] | None = None
+    git: bool | None = None
     tpu: Mapping[str, object] | None = None
     node_selector: Mapping[str, str] | None = None
     tolerations: Sequence[Mapping[str, object]] | None = None

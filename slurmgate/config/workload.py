@@ -17,6 +17,7 @@ from slurmgate.model.settings import (
     Layer,
     Settings,
     any_text,
+    boolean,
     byte_size,
     choice,
     items,
@@ -74,6 +75,7 @@ def resolve(project: Project, request: Request, settings: Settings, suite: str |
         workdir=paths.workdir(settings),
         image=_image(project, settings, suite),
         caches=caches.resolve(project, settings, secrets),
+        git=settings.get("git", boolean, False),
     )
     in_one_shell = (work.setup, None if work.image else work.shell)
     if sum(map(byte_size, filter(None, in_one_shell))) > _MAX_SHELL_TEXT:

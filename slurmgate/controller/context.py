@@ -46,7 +46,9 @@ class Context:
         return evolve(prepared, plan=paths.with_listing(plan, tree.listing), tree=tree)
 
     async def read_tree(self, prepared: Prepared) -> Tree:
-        return prepared.tree or await self._trees.read(prepared.source, prepared.plan.exclude)
+        return prepared.tree or await self._trees.read(
+            prepared.source, prepared.plan.exclude, prepared.git_from
+        )
 
     def backend(self, cluster: Cluster) -> Backend:
         """Runs on one permanent cluster share its back end, and so its queries."""

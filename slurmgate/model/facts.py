@@ -33,6 +33,7 @@ def workload(plan: Plan) -> Facts:
         image=image,
         caches=codec.plain(work.caches),
         workdir=work.workdir,
+        git=work.git,
     )
 
 

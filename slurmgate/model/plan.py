@@ -82,6 +82,7 @@ class Workload:
     image: Image | None = None
     caches: tuple[Cache, ...] = ()
     workdir: str | None = None  # a folder of the tree; None for its root
+    git: bool = False  # whether the tree has a .git
 
 
 @frozen(kw_only=True)

@@ -17,7 +17,7 @@ from slurmgate.source.repository import Repository, find_repository
 Admission = Literal["branch", "controller", "unreviewed"]
 
 MAX_BRANCHES = 100
-_FETCH_HISTORY = (
+FETCH_HISTORY = (
     "Fetch the full history: `fetch-depth: 0` for actions/checkout, `GIT_DEPTH: 0` in GitLab, "
     "or `git fetch --unshallow`."
 )
@@ -149,7 +149,7 @@ def _ancestry(repository: Repository, tip: str, sha: str) -> Ancestry:
 def _cannot_tell(sha: str, claim: str) -> str:
     return (
         f"slurmgate cannot tell whether {sha} is {claim}: the controller checkout's history is "
-        f"shallow or incomplete. {_FETCH_HISTORY}"
+        f"shallow or incomplete. {FETCH_HISTORY}"
     )
 
 

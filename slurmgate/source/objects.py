@@ -14,7 +14,7 @@ from slurmgate.source.git import PIPE_CAPACITY, Git
 from slurmgate.source.names import Algorithm, algorithm_of, shown
 from slurmgate.source.repository import Repository
 
-MAX_BYTES = {"commit": 16 << 20, "tree": 64 << 20}
+MAX_BYTES = {"commit": 16 << 20, "tag": 16 << 20, "tree": 64 << 20}
 # How many requests are sent at once. They must fit the pipe while git waits for us to read.
 _WINDOW = PIPE_CAPACITY // len(f"{'0' * 64}\n")
 _HEADER = re.compile(rb"[0-9a-f]+ (?:missing|([a-z]+) ([0-9]+))\n")
@@ -40,15 +40,13 @@ class ObjectReader:
 
     def commit(self, oid: str) -> Commit | None:
         """Read a commit. Return None if the repository lacks it."""
+        data = self.read(oid, "commit")
+        return None if data is None else parse_commit(self.repository, oid, data)
+
+    def read(self, oid: str, kind: str) -> bytes | None:
+        """Read a commit, tag or tree as it is stored. Return None if the repository lacks it."""
         self._git.send(requests([oid]))
-        if (data := self._receive(oid, "commit")) is None:
-            return None
-        if not (start := _COMMIT[algorithm_of(oid)].match(data)):
-            raise damaged(self.repository, f"Commit {oid}")
-        time = _COMMIT_TIME.search(data)
-        return Commit(
-            start[1].decode(), start[2].decode().split()[1::2], int(time[1] if time else 0)
-        )
+        return self._receive(oid, kind)
 
     def trees(
         self, oids: Sequence[str], paths: Mapping[str, bytes] | None = None
@@ -87,6 +85,13 @@ class ObjectReader:
 
     def __exit__(self, *_: object) -> None:
         self._git.close()
+
+
+def parse_commit(repository: Repository, oid: str, data: bytes) -> Commit:
+    if not (start := _COMMIT[algorithm_of(oid)].match(data)):
+        raise damaged(repository, f"Commit {oid}")
+    time = _COMMIT_TIME.search(data)
+    return Commit(start[1].decode(), start[2].decode().split()[1::2], int(time[1] if time else 0))
 
 
 def requests(oids: Sequence[str]) -> bytes:

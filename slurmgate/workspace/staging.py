@@ -10,13 +10,15 @@ import weakref
 from collections.abc import Awaitable, Callable, Iterator, Mapping, Sequence
 
 import trio
-from attrs import frozen
+from attrs import Factory, frozen
 
 from slurmgate.agent import cache, globs, manifest
 from slurmgate.model.errors import InfrastructureError, RefusedError
 from slurmgate.model.events import Notify, Progress
 from slurmgate.model.plan import Plan
-from slurmgate.source import AdmittedSource, Listing, TreeEntry, list_tree, read_contents
+from slurmgate.source import AdmittedSource, Listing, TreeEntry, list_tree
+from slurmgate.source.gitdir import GitFolders, make_git_folders
+from slurmgate.source.repository import Repository
 from slurmgate.workspace import jobfiles
 from slurmgate.workspace.folders import AttemptFolder, RunFolder, Workspace
 
@@ -33,6 +35,7 @@ class Tree:
     listing: Listing
     manifest: bytes
     name: str
+    git: GitFolders = Factory(GitFolders)
 
     def committed(self, patterns: Sequence[str]) -> dict[str, str]:
         """Return the id of each committed file that a pattern matches."""
@@ -49,11 +52,17 @@ class Trees:
     """Lets runs of one commit and one `exclude` share a listing while any of them needs it."""
 
     def __init__(self) -> None:
-        self._trees = weakref.WeakValueDictionary[tuple[AdmittedSource, frozenset[str]], Tree]()
+        self._trees = weakref.WeakValueDictionary[object, Tree]()
         self._reading = trio.Lock()
 
-    async def read(self, source: AdmittedSource, exclude: Sequence[str] = ()) -> Tree:
-        key, read = (source, frozenset(exclude)), functools.partial(_read_tree, source, exclude)
+    async def read(
+        self,
+        source: AdmittedSource,
+        exclude: Sequence[str] = (),
+        git_from: Repository | None = None,
+    ) -> Tree:
+        key = (source, frozenset(exclude), git_from)
+        read = functools.partial(_read_tree, source, exclude, git_from)
         async with self._reading:
             tree = self._trees.get(key)
             if tree is None:
@@ -62,10 +71,11 @@ class Trees:
             return tree
 
 
-def _read_tree(source: AdmittedSource, exclude: Sequence[str]) -> Tree:
+def _read_tree(source: AdmittedSource, exclude: Sequence[str], git_from: Repository | None) -> Tree:
     listing = list_tree(source, exclude)
-    encoded = manifest.encode(listing.algorithm, _in_tree_order(listing))
-    return Tree(listing, encoded, hashlib.sha256(encoded).hexdigest())
+    git = make_git_folders(source, listing, git_from) if git_from else GitFolders()
+    encoded = manifest.encode(listing.algorithm, [*_in_tree_order(listing), *git.entries])
+    return Tree(listing, encoded, hashlib.sha256(encoded).hexdigest(), git)
 
 
 def _in_tree_order(listing: Listing) -> Iterator[manifest.Fields]:
@@ -159,7 +169,7 @@ async def _fill_cache(workspace: Workspace, tree: Tree, notify: Notify) -> None:
     elif not flags:
         await uploads.send(agent, root, f"{tree.name}.manifest", [tree.manifest], lambda _: None)
         flags = await agent.fetch("find_missing", root, tree.name)
-    lacking = itertools.compress(tree.listing.entries, flags)
+    lacking = itertools.compress(tree.listing.entries + tree.git.entries, flags)
     missing = list({entry.lfs_oid or entry.oid: entry for entry in lacking}.values())
     done, total = 0, sum(entry.size for entry in missing)
 
@@ -170,7 +180,7 @@ async def _fill_cache(workspace: Workspace, tree: Tree, notify: Notify) -> None:
 
     for entries in _segments(missing):
         trailer = cache.index_trailer((entry.lfs_oid or entry.oid, entry.size) for entry in entries)
-        with contextlib.closing(read_contents(tree.listing, entries)) as contents:
+        with contextlib.closing(tree.git.read_contents(tree.listing, entries)) as contents:
             name = f"{secrets.token_hex(16)}.segment"
             await uploads.send(agent, root, name, itertools.chain(contents, [trailer]), advance)
 

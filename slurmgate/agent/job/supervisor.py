@@ -16,7 +16,7 @@ from typing import Any, Dict, List
 
 from .. import artifacts, commands, files, layout, pruning, trees
 from ..manifest import ManifestEntry
-from . import failures, images, inheritance, modules, reports, startup
+from . import failures, gitdir, images, inheritance, modules, reports, startup
 from .attempt import NO_FOLDER, NOT_CHOSEN, NOT_WRITABLE, JobAttempt
 from .caches import Caches, FailedBuildError, Surroundings
 from .log import Log
@@ -144,6 +144,7 @@ class ShardSupervisor:
         if os.statvfs(files.native(attempt.folder)).f_flag & getattr(os, "ST_NOEXEC", 0):
             raise InterruptedJobError("node_error", "the remote root is mounted noexec")
         entries = self._prepare_tree()
+        gitdir.complete(attempt.work, entries)
         variables = self._variables()
         if not self._sidecar:  # which has the environment of its own container
             self._prepare_environment(variables, entries)
