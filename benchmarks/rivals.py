@@ -29,10 +29,10 @@ class Timing:
     after_job: float
 
 
-def with_slurmgate(site, seconds=0):
+def with_slurmgate(site, seconds=0, flags=()):
     key = f"bench-{secrets.token_hex(4)}"
     output = site.folder / key
-    flags = [*site.connection, "--run-key", key, "--output", output]
+    flags = [*site.connection, "--run-key", key, "--output", output, *flags]
     return _timed(
         site, [*_SLURMGATE, "run", *flags, "--", "sh", "-c", _JOB.format(seconds)], output
     )

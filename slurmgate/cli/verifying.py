@@ -57,6 +57,8 @@ def verify(
         click.echo(inert_json(json.dumps(result.to_dict(), indent=2)))
     else:
         commit = result.source.sha if result.source else "no commit"
+        if result.source and result.source.admission == "worktree":
+            commit = f"the work tree {result.source.tree} on top of {commit}"
         how = "signed and intact" if public_key else "intact, with no signature checked"
         click.echo(printable(f"{result.outcome}: {commit}, run {result.run_key}. It is {how}."))
     return result.outcome.exit_code

@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING
 
 from attrs import evolve, field, frozen
 
-from slurmgate.config import caches, directives, paths, provenance, resources, workload
+from slurmgate.config import caches, directives, paths, provenance, resources, uncommitted, workload
 from slurmgate.config.directives import Directives
 from slurmgate.config.project import FILE, Project, Suite, suite_layer
 from slurmgate.model.clusters import Cluster, Slurm
@@ -96,7 +96,7 @@ def prepare(
         overrides=_overrides(plan, project, cluster, request),
         withheld=provenance.holding_secrets(plan, values.values()),
     )
-    plan, warnings = evolve(plan, provenance=known), _warnings(project, sbatch)
+    plan, warnings = evolve(plan, provenance=known), _warnings(project, request, sbatch)
     if invocation.pull_request_sign and not request.allow_unreviewed:
         warnings += (_PULL_REQUEST.format(invocation.pull_request_sign),)
     if git_from := project.checkout.repository if work.git else None:
@@ -241,10 +241,8 @@ def _log_size(value: object) -> int:
     return size
 
 
-def _warnings(project: Project, sbatch: Directives) -> tuple[str, ...]:
-    warnings = []
-    if project.checkout.sha is None:
-        warnings.append("Only the commit is staged: uncommitted edits and untracked files are not.")
+def _warnings(project: Project, request: Request, sbatch: Directives) -> tuple[str, ...]:
+    warnings = uncommitted.warnings(project.checkout, request)
     if sbatch.overridden:
         warnings.append(f"slurmgate sets {', '.join(dict.fromkeys(sbatch.overridden))} itself.")
     return tuple(warnings)

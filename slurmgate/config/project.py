@@ -10,6 +10,7 @@ from typing import Any, TypeVar
 import attrs
 from attrs import field, frozen
 
+from slurmgate.config import uncommitted
 from slurmgate.config.paths import exclude_pattern
 from slurmgate.model.clusters import CONNECTION_FIELDS, KINDS, PRIVATE, Cluster
 from slurmgate.model.errors import InputError
@@ -88,6 +89,8 @@ class Project:
         return cls(checkout, ProjectConfig() if data is None else parse(data))
 
     def admit(self, request: Request, invocation: Invocation) -> AdmittedSource:
+        if request.worktree:
+            return uncommitted.admit(self.checkout, request, invocation)
         return admit(
             self.checkout,
             source_dir=None if request.source_dir is None else Path(request.source_dir),

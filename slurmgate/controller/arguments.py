@@ -24,7 +24,7 @@ def request(value: object) -> None:
     path("controller_dir", value.controller_dir, optional=False)
     path("source_dir", value.source_dir)
     evidence(value.output, value.signing_key)
-    switches(allow_unreviewed=value.allow_unreviewed, detach=value.detach)
+    switches(allow_unreviewed=value.allow_unreviewed, worktree=value.worktree, detach=value.detach)
     for name in ("controller_sha", "source_sha", "source_branch", "suite"):
         if not isinstance(text := getattr(value, name), str | None):
             raise _wrong(name, text, "a string")

@@ -76,6 +76,7 @@ def _facts(result: Result) -> str:
 
 def _admission(source: Source) -> str:
     words = {"branch": f"on {source.branch}", "controller": "in the controller's history"}
+    words["worktree"] = f"not that commit but the work tree on top of it, {source.tree}"
     return words.get(source.admission, source.admission)
 
 

@@ -96,6 +96,13 @@ def verify(
     if source_sha is not None and (result.source is None or result.source.sha != source_sha):
         actual = result.source.sha if result.source else "no commit"
         raise RefusedError(printable(f"The evidence is for {actual}, not for {source_sha}."))
+    if result.source and result.source.admission == "worktree" and not allow_unreviewed:
+        raise RefusedError(
+            printable(
+                f"The evidence is for an unreviewed work tree, {result.source.tree}, and not for "
+                "a commit. Pass --allow-unreviewed to accept that."
+            )
+        )
     if result.source and result.source.admission == "unreviewed" and not allow_unreviewed:
         raise RefusedError(
             "The evidence is for an unreviewed commit. Pass --allow-unreviewed to accept that."

@@ -60,6 +60,7 @@ class Request(Options):
     source_sha: str | None = None
     source_branch: str | None = None
     allow_unreviewed: bool = False
+    worktree: bool = False
 
     run_key: str | None = None
     suite: str | None = None

@@ -49,8 +49,8 @@ def marked_for_lfs(
         if any(rules[blob.path].startswith(BOM_UTF8) for blob in nested):
             objects = stack.enter_context(_scratch_objects())
             nested = [_store(objects, b, rules[b.path].removeprefix(BOM_UTF8)) for b in nested]
-        index = stack.enter_context(_nameless(_index(nested, algorithm)))
-        top = stack.enter_context(_nameless(rules.get(NAME, b"")))
+        index = stack.enter_context(nameless(index_of(nested, algorithm)))
+        top = stack.enter_context(nameless(rules.get(NAME, b"")))
         git = Git(
             objects,
             algorithm,
@@ -70,7 +70,7 @@ def marked_for_lfs(
     return {path for path, value in zip(paths, values, strict=True) if value == b"lfs"}
 
 
-def _index(blobs: Sequence[Blob], algorithm: Algorithm) -> bytes:
+def index_of(blobs: Sequence[Blob], algorithm: Algorithm) -> bytes:
     """Build a version 2 git index of these files. `git read-tree` would need a writable folder."""
     data = bytearray(struct.pack(">4sII", b"DIRC", 2, len(blobs)))
     for path, oid, _ in sorted(blobs):
@@ -101,7 +101,7 @@ def _store(objects: Path, blob: Blob, text: bytes) -> Blob:
     return Blob(blob.path, oid, len(text))
 
 
-def _nameless(data: bytes) -> IO[bytes]:
+def nameless(data: bytes) -> IO[bytes]:
     """A file without a name, which even a killed process cannot leave behind."""
     in_memory = hasattr(os, "memfd_create")
     file = open(os.memfd_create("slurmgate"), "w+b") if in_memory else tempfile.TemporaryFile()  # noqa: SIM115

@@ -14,9 +14,9 @@ import attrs
 from slurmgate.model.errors import InputError, RefusedError
 from slurmgate.model.text import size_text
 from slurmgate.source.blobs import Blob, blob_sizes, read_blobs
-from slurmgate.source.names import algorithm_of, check_sha, shown
+from slurmgate.source.names import NO_COMMIT, algorithm_of, check_sha, shown
 from slurmgate.source.objects import ObjectReader, find_submodule, missing
-from slurmgate.source.refs import head_of
+from slurmgate.source.refs import resolve
 from slurmgate.source.repository import Repository, find_repository, read_start
 from slurmgate.source.trees import FILE, FOLDER, GITLINK, MAX_LINK_BYTES, Child, parse_tree
 
@@ -27,6 +27,7 @@ MAX_LINKS = 40
 @attrs.frozen
 class ControllerCheckout:
     repository: Repository
+    # NO_COMMIT if there is none yet, and then only the work tree can run.
     head: str
     # The commit whose identity was checked. None outside CI without --controller-sha.
     sha: str | None
@@ -75,7 +76,7 @@ def open_controller(
             f"--controller-sha is {sha}, but this pipeline runs for {ci_sha}. Pass the pipeline's "
             "own commit, and name the candidate with --source-sha."
         )
-    head = head_of(repository)
+    head = resolve(repository, "HEAD") or NO_COMMIT
     if sha not in (None, head):
         raise RefusedError(
             f"The controller commit must be {sha}, but {shown(repository.root)} is at {head}. "

@@ -9,12 +9,13 @@ import attrs
 from slurmgate.model.errors import InputError, RefusedError
 from slurmgate.source.ancestry import Ancestry, trace
 from slurmgate.source.checkout import ControllerCheckout
-from slurmgate.source.names import algorithm_of, check_branch, check_sha, shown
+from slurmgate.source.names import NO_COMMIT, algorithm_of, check_branch, check_sha, shown
 from slurmgate.source.objects import ObjectReader
 from slurmgate.source.refs import head_of, resolve
 from slurmgate.source.repository import Repository, find_repository
+from slurmgate.source.worktree import capture
 
-Admission = Literal["branch", "controller", "unreviewed"]
+Admission = Literal["branch", "controller", "unreviewed", "worktree"]
 
 MAX_BRANCHES = 100
 FETCH_HISTORY = (
@@ -25,7 +26,10 @@ FETCH_HISTORY = (
 
 @attrs.frozen(init=False)
 class AdmittedSource:
-    """A commit that passed the gate. Holding one is the proof, so only `admit` makes them."""
+    """A tree that passed the gate. Holding one is the proof, so only this module makes them.
+
+    `tree` is the commit's, except that a work tree has its own, and its HEAD as `sha`.
+    """
 
     sha: str
     tree: str
@@ -55,6 +59,8 @@ def admit(
         raise InputError(f"More than {MAX_BRANCHES} branches are allowed to run. List fewer.")
     for name in branches if source_branch is None else [*branches, source_branch]:
         check_branch(name)
+    if controller.head == NO_COMMIT:
+        head_of(controller.repository)  # says what to do
     if source_dir is None:
         source, sha = controller.repository, source_sha or controller.head
     else:
@@ -79,8 +85,28 @@ def admit(
         admission = "controller"
     if unreviewed_controller:  # it passed, but by rules that the change itself could write
         admission, branch = "unreviewed", None
+    return _admitted(sha, _tree_of(source, sha), admission, branch, source)
 
-    values = (sha, _tree_of(source, sha), admission, branch, source)
+
+def admit_worktree(
+    controller: ControllerCheckout, *, unreviewed_pipeline: bool, left_out: Sequence[Path] = ()
+) -> AdmittedSource:
+    """Admit the controller's files as they are on disk, unless a commit is what must run."""
+    if controller.sha is not None or unreviewed_pipeline:
+        raise RefusedError(
+            "--worktree is refused where a controller commit is in force, by --controller-sha or "
+            "by the CI's own variables: only commits run there. Commit the change, or leave "
+            "--worktree out."
+        )
+    if controller.repository.work_tree is None:
+        raise InputError(
+            f"{shown(controller.root)} is a bare repository. Run --worktree in a checkout."
+        )
+    repository, head, tree = capture(controller.repository, left_out)
+    return _admitted(head or "0" * len(tree), tree, "worktree", None, repository)
+
+
+def _admitted(*values: object) -> AdmittedSource:
     admitted = object.__new__(AdmittedSource)
     for name, value in zip(attrs.fields_dict(AdmittedSource), values, strict=True):
         object.__setattr__(admitted, name, value)

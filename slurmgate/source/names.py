@@ -11,6 +11,8 @@ from slurmgate.model.text import printable
 Algorithm = Literal["sha1", "sha256"]
 
 MAX_REF_LENGTH = 1024
+# Stands for HEAD in a repository that has no commit yet.
+NO_COMMIT = "0" * 40
 OBJECT_ID = re.compile("[0-9a-f]{40}|[0-9a-f]{64}")
 # The rules of git-check-ref-format. They also keep a ref's file inside the git directory.
 _BAD_REF = re.compile(r"[\x00-\x20\x7f~^:?*\[\\]|\.\.|@\{|//|^[/.]|/\.|[/.]\Z|\.lock(/|\Z)")

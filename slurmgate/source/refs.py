@@ -19,7 +19,10 @@ _TAGS = "refs/tags/"
 def head_of(repository: Repository) -> str:
     if head := resolve(repository, "HEAD"):
         return head
-    raise InputError(f"{shown(repository.root)} has no commit checked out. Commit something first.")
+    raise InputError(
+        f"{shown(repository.root)} has no commit checked out. Commit something first, or run what "
+        "is on disk with --worktree."
+    )
 
 
 def resolve(repository: Repository, name: str) -> str | None:

@@ -21,12 +21,22 @@ MAX_MODULE_FOLDERS = 10_000
 _ABSENT = (errno.ENOENT, errno.ENOTDIR, errno.ENAMETOOLONG)
 
 
+@attrs.frozen(eq=False)
+class Overlay:
+    """The objects of a captured work tree, in a folder with the repository's as its alternate."""
+
+    objects: Path
+    # By path, the checked-out submodules, which may have overlays too.
+    submodules: dict[bytes, "Repository"] = attrs.field(factory=dict)
+
+
 @attrs.frozen
 class Repository:
     work_tree: Path | None
     git_dir: Path
     # The same as git_dir, except in a linked work tree.
     common_dir: Path
+    overlay: Overlay | None = None
 
     @property
     def root(self) -> Path:
@@ -34,7 +44,7 @@ class Repository:
 
     @property
     def objects(self) -> Path:
-        return self.common_dir / "objects"
+        return self.overlay.objects if self.overlay else self.common_dir / "objects"
 
     def is_shallow(self) -> bool:
         return bool(read_start(self.common_dir / "shallow", 1))
@@ -55,8 +65,10 @@ class Repository:
 
         Any that has the pinned commit will do, so .gitmodules is never even read.
         """
+        if self.overlay and path in self.overlay.submodules:
+            yield self.overlay.submodules[path]
         name = os.fsdecode(path)
-        if self.work_tree and (checked_out := _from_work_tree(self.work_tree / name)):
+        if self.work_tree and (checked_out := repository_at(self.work_tree / name)):
             yield checked_out
         homes = list(dict.fromkeys([self.git_dir / "modules", self.common_dir / "modules"]))
         yield from filter(None, (_from_git_dir(home / name) for home in homes))
@@ -75,7 +87,7 @@ def find_repository(directory: Path, fix: str) -> Repository:
         if not start.is_dir():
             raise InputError(f"{shown(directory)} is not a folder. {fix}")
         for folder in (start, *start.parents):
-            if found := _from_work_tree(folder):
+            if found := repository_at(folder):
                 return found
             # Looking further up would silently pick another project.
             if (folder / ".git").is_file() or (folder / ".git" / "HEAD").exists():
@@ -90,7 +102,8 @@ def find_repository(directory: Path, fix: str) -> Repository:
     raise InputError(f"{shown(start)} is not in a git repository. {fix}")
 
 
-def _from_work_tree(folder: Path) -> Repository | None:
+def repository_at(folder: Path) -> Repository | None:
+    """The repository whose work tree begins at `folder`, if there is one."""
     git_dir = folder / ".git"
     link = read_start(git_dir) if os.path.isfile(git_dir) else None
     if link and link.startswith(b"gitdir: ") and b"\0" not in link:

@@ -54,7 +54,7 @@ def test_folders_without_a_usable_repository(tmp_path, repo):
         open_controller(repo.path / "inner", None, None)
     repo.git("checkout", "-q", "--orphan", "unborn")
     with pytest.raises(InputError, match="no commit"):
-        open_controller(repo.path, None, None)
+        admitted(repo)
     (repo.path / ".git/HEAD").write_text("ref: ../../elsewhere\n")
     with pytest.raises(InputError, match="damaged"):
         open_controller(repo.path, None, None)
