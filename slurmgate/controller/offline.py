@@ -81,6 +81,11 @@ async def dry_run(cluster: Cluster, request: Request, invocation: Invocation) ->
         backend.describe(plan, folder),
         "# Variables\n"
         + "\n".join(f"{name}={shlex.quote(value)}" for name, value in variables.items()),
+        *(
+            f"# The build of ${cache.variable}, if it is not found, from its key files alone: "
+            f"{shlex.join(cache.key_files) or 'none'}\n{shlex.join(cache.setup + cache.argv)}"
+            for cache in spec.caches
+        ),
         f"# The workload, run in {where} of the tree\n{shlex.join(spec.setup + argv)}",
         *(
             f"# {folder}/{name}\n{text.rstrip()}"

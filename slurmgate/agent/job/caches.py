@@ -10,6 +10,7 @@ import hashlib
 import json
 import os
 import signal
+from stat import S_IFDIR
 from typing import Callable, Dict, List, NamedTuple, Optional
 
 from .. import cachestore, files, layout
@@ -154,24 +155,27 @@ class Caches:
         self, spec: CacheSpec, entries: List[ManifestEntry], folder: str, around: Surroundings
     ) -> Optional[_Ready]:
         """Build in `folder`. Returns None if other jobs took this one for dead meanwhile."""
-        mark, digest = folder + "/" + cachestore.END, None
-        self._log.note(
-            "building the cache {}, in a folder with only its key files".format(spec.name)
-        )
+        self._log.note("building the cache {} from its key files alone".format(spec.name))
+        content, outcome = folder + "/" + cachestore.CONTENT, cachestore.ABANDONED
         try:
             with heartbeat.beating(folder + "/" + cachestore.PULSE):
                 status = self._run_build(spec, entries, folder, around)
                 self._runner.end_processes()  # nothing may still be writing to it
                 around.confirm()  # a cancelled build can exit, even with 0, before the signal comes
+                files.remove(folder + "/" + cachestore.WORKSHOP)
+                if not status and not (files.exists(content) and files.kind(content) == S_IFDIR):
+                    self._log.note("the build exited 0 but left no folder at $" + spec.variable)
+                    status = 1
                 if status or self._was_warned():
                     if status and status not in _KILLED:
                         files.mark(self._failure_mark(spec.name), str(status))
+                    files.remove(content)
                     raise FailedBuildError(spec.name, status)
-                files.remove(folder + "/" + cachestore.WORKSHOP)
                 digest = inventory.seal(folder, self._runner.check)
+                outcome = cachestore.READY + digest
         finally:
-            end = files.mark(mark, cachestore.READY + digest if digest else cachestore.ABANDONED)
-        return _Ready(folder, digest) if digest and end != cachestore.ABANDONED else None
+            end = files.mark(folder + "/" + cachestore.END, outcome)
+        return _Ready(folder, digest) if end == outcome else None
 
     def _run_build(
         self, spec: CacheSpec, entries: List[ManifestEntry], folder: str, around: Surroundings

@@ -34,20 +34,23 @@ def test_a_failed_build_fails_the_run_and_is_named(site):
 
 
 @pytest.mark.extended
-@pytest.mark.parametrize("blow", ["none", "build", "job"])
+@pytest.mark.parametrize("blow", ["none", "build", "scancel", "supervisor"])
 def test_ten_runs_of_two_commits_share_one_build_whoever_is_killed(site, blow):
     hold, tries = Hold(site), side_file(site, "tries")
-    before = f"echo $$ $SLURM_JOB_ID >>{tries}; {hold.script}"
-    runs = start_both_commits(site, before, count=10)
+    before = f"echo $$ $PPID $SLURM_JOB_ID >>{tries}; {hold.script}"
+    runs = start_both_commits(site, before, 10)
     hold.wait()
     eventually(lambda: any("waiting for another job" in run.command.text for run in runs))
-    pid, job = tries.read_text().split()
+    pid, supervisor, job = tries.read_text().split()
     if blow == "build":
         os.kill(int(pid), signal.SIGKILL)
-    elif blow == "job":
+    elif blow != "none":
         [victim] = [run for run in runs if job in [j["id"] for j in site.jobs(run.key)]]
-        site.lab.run("scancel", job)
-        victim.command.wait(6)
+        if blow == "scancel":
+            site.lab.run("scancel", job)
+        else:
+            os.kill(int(supervisor), signal.SIGKILL)
+        assert victim.command.wait().code not in (0, 1)
         runs.remove(victim)
     hold.release()
 

@@ -154,3 +154,23 @@ def test_a_workdir_holds_inside_the_image(site, configure):
     configure(f'workdir = "pkg/core"\ncommand = "{command}"', files={"pkg/core/name": "core"})
     run(site, "passed")
     assert f"at {'/workspace/pkg/core ' * 3}core sample\n" in site.log()
+
+
+@pytest.mark.extended
+def test_a_cache_is_built_in_the_image_at_the_path_where_it_is_used(site, configure):
+    suite = """
+        caches = ["env"]
+        command = '''read -r path <$SLURMGATE_JOB_CACHE_ENV/path; echo "$path"
+            [ "$path" = "$SLURMGATE_JOB_CACHE_ENV" ]; ! echo >"$path/new"'''
+        [caches.env]
+        key_files = ["README"]
+        build = '''test -e /etc/made-by-the-build; [ "$(echo *)" = README ]
+            echo $SLURMGATE_JOB_CACHE_ENV >$SLURMGATE_JOB_CACHE_ENV/path'''
+    """
+    configure(suite)
+    first = run(site, "passed")
+    assert "/slurmgate/caches/env\n" in site.log()
+    assert "Read-only file system" in site.log()
+    reuse = {"reuse_image_sha": first["image"]["sha256"], "output": site.folder / "again"}
+    again = run(site, "passed", run_key="again", **reuse)
+    assert [result["caches"][0]["built"] for result in (first, again)] == [True, False]
