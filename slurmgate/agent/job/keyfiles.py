@@ -11,10 +11,12 @@ from .runner import InterruptedJobError
 
 
 def select(patterns: Sequence[str], tree: Iterable[ManifestEntry]) -> List[ManifestEntry]:
+    """Pick the matching files. A `.git` is never among them: it holds the whole commit."""
     return [
         entry
         for entry in tree
         if not manifest.is_folder(entry.mode)
+        and b".git" not in entry.path.split(b"/")
         and any(globs.matches(pattern, path(entry)) for pattern in patterns)
     ]
 

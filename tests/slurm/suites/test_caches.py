@@ -34,6 +34,26 @@ def test_a_failed_build_fails_the_run_and_is_named(site):
 
 
 @pytest.mark.extended
+def test_a_build_starts_at_the_root_and_gets_no_git_folder(site):
+    config = """
+        [caches.env]
+        key_files = ["*"]
+        build = 'find . -type f | sort >"$SLURMGATE_JOB_CACHE_ENV/found"'
+        [suites.unit]
+        caches = ["env"]
+        git = true
+        workdir = "core"
+        exclude = ["README"]
+        setup = ". ./setup.sh"
+        command = 'cat "$SLURMGATE_JOB_CACHE_ENV/found"'
+    """
+    site.configure(config, {"core/setup.sh": "true\n"})
+    site.run(None)
+    assert site.log().endswith(")\n./core/setup.sh\n./slurmgate.toml\n")
+    assert "The build of $SLURMGATE_JOB_CACHE_ENV" in site.run(None, "--dry-run").stdout
+
+
+@pytest.mark.extended
 @pytest.mark.parametrize("blow", ["none", "build", "scancel", "supervisor"])
 def test_ten_runs_of_two_commits_share_one_build_whoever_is_killed(site, blow):
     hold, tries = Hold(site), side_file(site, "tries")
