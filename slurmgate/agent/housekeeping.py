@@ -86,13 +86,10 @@ def _describe_run(root: str, key: str) -> Optional[Dict[str, Any]]:
     """Describe a run. Returns None if the folder is not one, or another gc just removed it."""
     folder = layout.run(root, key)
     try:
-        times = [
-            files.fresh_status(folder + "/" + name).st_mtime
-            for name in (layout.LEASE, layout.CLOCK)
-        ]
+        idle = runs.idle_seconds(folder)
     except OSError:
         return None
-    entry: Dict[str, Any] = {"key": key, "idle": time.time() - max(times)}
+    entry: Dict[str, Any] = {"key": key, "idle": idle}
     with contextlib.suppress(OSError):  # the controller sees the error when it asks separately
         run = runs.read_run(root, key)
         if run and run["attempts"]:

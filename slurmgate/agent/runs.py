@@ -91,6 +91,12 @@ def _fill(draft: str, contents: Dict[str, str]) -> None:
     files.mark(layout.note(draft, layout.STAGED_NOTE), repr(time.time()))
 
 
+def idle_seconds(run_folder: str) -> float:
+    """Return the seconds since a controller or a job touched the run. It writes nothing."""
+    names = (layout.LEASE, layout.CLOCK)
+    return time.time() - max(files.fresh_status(run_folder + "/" + n).st_mtime for n in names)
+
+
 def age_of_clock(run_folder: str) -> float:
     """Return the seconds since a job touched the run's clock, by the disk's own time."""
     probe = run_folder + "/" + files.unique(layout.NEW)

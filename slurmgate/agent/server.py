@@ -45,6 +45,7 @@ OPERATIONS: Dict[str, Operation] = {
         runs.create_run,
         runs.read_run,
         runs.age_of_clock,
+        runs.idle_seconds,
         runs.publish_attempt,
         watching.watch,
         cache.write_chunk,

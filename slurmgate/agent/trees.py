@@ -28,6 +28,10 @@ def kept_entries(folder: str) -> Optional[List[ManifestEntry]]:
         kept = files.read(path, files.status(path).st_size)
     except FileNotFoundError:
         return None
+    return decode_kept(kept)
+
+
+def decode_kept(kept: bytes) -> Optional[List[ManifestEntry]]:
     digest, data = kept[:_DIGEST], kept[_DIGEST:]
     return manifest.decode(data)[1] if hashlib.sha256(data).digest() == digest else None
 

@@ -80,9 +80,9 @@ def status(as_json: bool, **flags: Any) -> None:
     Example:
       slurmgate status --ssh-host mycluster --run-key nightly-42
     """
-    from slurmgate.cli import execute, printing, values
+    from slurmgate.cli import choosing, execute, printing
 
-    cluster, key = values.required_run(flags)
+    cluster, key = choosing.required_run(flags)
     found = execute.call(cluster, lambda controller: controller.status(key))
     if as_json:
         printing.print_json(found)
@@ -105,9 +105,9 @@ def logs(follow: bool, **flags: Any) -> None:
     Example:
       slurmgate logs --follow
     """
-    from slurmgate.cli import execute, values
+    from slurmgate.cli import choosing, execute
 
-    cluster, key = values.required_run(flags)
+    cluster, key = choosing.required_run(flags)
     execute.follow_log(cluster, lambda c, on_event: c.logs(key, on_event=on_event, follow=follow))
 
 

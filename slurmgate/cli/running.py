@@ -62,9 +62,9 @@ def resume(as_json: bool, controller_timeout: str | None, **flags: Any) -> int:
     Example:
       slurmgate resume --ssh-host mycluster --run-key nightly-42
     """
-    from slurmgate.cli import execute, values
+    from slurmgate.cli import choosing, execute, values
 
-    cluster, key = values.required_run(flags)
+    cluster, key = choosing.required_run(flags)
     result = execute.follow_run(
         cluster,
         lambda controller, on_event: controller.resume(
@@ -79,17 +79,20 @@ def resume(as_json: bool, controller_timeout: str | None, **flags: Any) -> int:
     return result.outcome.exit_code
 
 
-@click.command()
-@options.connection
-@options.run_key
-@options.option("--cancel-if-active", None, "Cancel the run, and keep it from ever starting.")
-@options.option(
+_deadline = options.option(
     "--deadline-seconds",
     "N",
     "Be done by then. The default is 240.",
     type=click.FloatRange(1, 86400),
     default=240,
 )
+
+
+@click.command()
+@options.connection
+@options.run_key
+@options.option("--cancel-if-active", None, "Cancel the run, and keep it from ever starting.")
+@_deadline
 @options.output
 @options.as_json
 def finalize(as_json: bool, cancel_if_active: bool, deadline_seconds: float, **flags: Any) -> None:
@@ -101,10 +104,34 @@ def finalize(as_json: bool, cancel_if_active: bool, deadline_seconds: float, **f
     Example:
       slurmgate finalize --cancel-if-active
     """
-    from slurmgate.cli import execute, values
+    _finalize(as_json, cancel_if_active, deadline_seconds, flags)
+
+
+@click.command()
+@options.connection
+@options.run_key
+@_deadline
+@options.output
+@options.as_json
+def cancel(as_json: bool, deadline_seconds: float, **flags: Any) -> None:
+    """Cancel a run and collect its evidence.
+
+    This is `finalize --cancel-if-active`.
+
+    \b
+    Example:
+      slurmgate cancel --run-key nightly-42
+    """
+    _finalize(as_json, True, deadline_seconds, flags)
+
+
+def _finalize(
+    as_json: bool, cancel_if_active: bool, deadline_seconds: float, flags: dict[str, Any]
+) -> None:
+    from slurmgate.cli import choosing, execute, values
     from slurmgate.controller.active_run import CANCEL_GRACE
 
-    if (found := values.existing_run(flags)) is None:
+    if (found := choosing.existing_run(flags, to_end_it=True)) is None:
         click.echo(
             "slurmgate: no run was started from this folder. Name another with --run-key.", err=True
         )
@@ -126,4 +153,4 @@ def finalize(as_json: bool, cancel_if_active: bool, deadline_seconds: float, **f
     )
 
 
-COMMANDS = (run, resume, finalize)
+COMMANDS = (run, resume, finalize, cancel)

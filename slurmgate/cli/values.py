@@ -3,14 +3,12 @@
 import contextlib
 import os
 from collections.abc import Mapping
-from pathlib import Path
 from typing import Any
 
 import attrs
 
-from slurmgate.config.prepare import checked_key
 from slurmgate.config.project import Project, fill
-from slurmgate.controller.records import Origin, Records
+from slurmgate.controller.records import LocalRecord
 from slurmgate.model.clusters import (
     CONNECTION_FIELDS,
     KINDS,
@@ -113,34 +111,21 @@ def request(flags: Flags) -> Request:
     return Request(**given, signing_key=signing_key())
 
 
-def existing_run(flags: Flags) -> tuple[Cluster, str] | None:
-    """Return the cluster and key of the run that the flags name, or else the one started here."""
-    records, origin = Records(), Origin(os.path.realpath("."), invocation().ci_job)
-    addressed = any(flags.get(name) for name in ("ssh_config", "ssh_host"))
-    if (key := flags["run_key"]) is None:
-        if (record := records.current(origin)) is None:
-            return None
-        key = record.run_key
-    else:
-        output = flags.get("output") and Path(os.path.abspath(flags["output"]))
-        record = records.find(
-            checked_key(key), origin, cluster(flags) if addressed else None, output
-        )
+def is_addressed(flags: Flags) -> bool:
+    return any(flags.get(name) for name in ("ssh_config", "ssh_host"))
+
+
+def recorded_cluster(flags: Flags, record: LocalRecord | None) -> Cluster:
+    """Return the cluster that the flags name, completed by what a run recorded."""
     if record is None or flags["backend"] not in (None, record.backend):
-        return configured_cluster(flags), key
+        return configured_cluster(flags)
     given = {name: value for name, value in flags.items() if value is not None}
     recorded = {n: v for n, v in record.settings.items() if n in CONNECTION_FIELDS}
-    if addressed:
+    if is_addressed(flags):
         # Only the renewal is taken over, and only for the route that it was given for.
         same = record.has_route_of(cluster(given, record.backend))
         recorded = {"ssh_renew": recorded.get("ssh_renew")} if same else {}
-    return fill(cluster(recorded | given, record.backend), record.cluster), key
-
-
-def required_run(flags: Flags) -> tuple[Cluster, str]:
-    if (found := existing_run(flags)) is None:
-        raise InputError("No run was started from this folder. Name one with --run-key.")
-    return found
+    return fill(cluster(recorded | given, record.backend), record.cluster)
 
 
 def _assignment(text: str) -> tuple[str, str]:

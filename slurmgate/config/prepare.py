@@ -28,6 +28,7 @@ if TYPE_CHECKING:
     from slurmgate.workspace.staging import Tree
 
 MAX_SHARDS = 1000
+DEFAULT_LEASE = 600.0
 
 _RUN_KEY = re.compile(r"[A-Za-z0-9][A-Za-z0-9_-]{0,95}")
 _OVERHEAD = 900  # for staging and collection, in the default controller timeout
@@ -152,7 +153,7 @@ def _with_settings(
         time_limit=time_limit,
         queue_timeout=queue_timeout,
         controller_timeout=settings.get("controller_timeout", parse_wait, longest),
-        lease=None if detach else settings.get("lease", _lease, 600.0),
+        lease=None if detach else settings.get("lease", _lease, DEFAULT_LEASE),
     )
 
 

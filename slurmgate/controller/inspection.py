@@ -8,7 +8,7 @@ from attrs import evolve
 
 from slurmgate.backends.attempt import Attempt, summarise_jobs
 from slurmgate.backends.base import Backend
-from slurmgate.config.prepare import is_run_key
+from slurmgate.config.prepare import DEFAULT_LEASE, is_run_key
 from slurmgate.controller import verdict
 from slurmgate.controller.collect import Collection
 from slurmgate.controller.monitor import Monitor
@@ -18,6 +18,7 @@ from slurmgate.model.events import Notify, ignore
 from slurmgate.model.observations import Stage
 from slurmgate.model.result import Status
 from slurmgate.model.tasks import open_tasks
+from slurmgate.model.text import printable
 from slurmgate.workspace.folders import ListedRun, RunFolder, Workspace
 from slurmgate.workspace.logs import LogReader
 
@@ -51,6 +52,8 @@ async def status(backend: Backend, key: str, since: float, read_reports: bool = 
     known = _describe(run)
     if plan is None or not run.attempts:
         stopped = verdict.stopped(run.stopped)
+        if not stopped and await _is_unattended(run):
+            return _given_up(known, "Its controller went away before it was staged.")
         return _ended(known, stopped) if stopped else known
     attempt = Attempt(plan, run.attempt(run.attempts[-1]), ignore)
     monitor = Monitor(attempt, backend)
@@ -65,8 +68,27 @@ async def status(backend: Backend, key: str, since: float, read_reports: bool = 
         return _ended(known, monitor.judge(collection.tests))
     if attempt.snapshot.winner:
         return evolve(known, state="running")
+    if all(job.stage.ended for job in attempt.jobs):
+        if attempt.jobs and (plan.lease is None or await _is_unattended(run)):
+            last = attempt.jobs[-1]
+            why = f"Job {last.id} is {last.state}, and never began the workload. {last.explanation}"
+            return _given_up(known, why.strip())
+        if not attempt.jobs and await _is_unattended(run):
+            return _given_up(known, "Its controller went away, and it has no job.")
     waiting = (job.explanation or job.reason for job in attempt.jobs if job.stage is Stage.WAITING)
     return evolve(known, state="queued", reason=next(waiting, ""))
+
+
+async def _is_unattended(run: RunFolder) -> bool:
+    """Whether no controller has shown itself for as long as a lease lasts."""
+    lease = run.record.plan.lease if run.record.plan else None
+    return await run.idle_seconds() > (lease or DEFAULT_LEASE)
+
+
+def _given_up(known: Status, why: str) -> Status:
+    """Nothing will come of the run by itself. It has no outcome, since `run` can take it up."""
+    reason = printable(f"{why} Repeat its `slurmgate run`, or close it with `slurmgate cancel`.")
+    return evolve(known, state="ended", reason=reason)
 
 
 def _describe(run: RunFolder) -> Status:

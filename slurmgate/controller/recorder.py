@@ -32,6 +32,7 @@ from slurmgate.model.plan import Plan, Provenance
 from slurmgate.model.result import (
     CacheUsed,
     ControllerCommit,
+    Failure,
     HostKey,
     ImageUsed,
     JobSummary,
@@ -110,7 +111,7 @@ class Recorder:
             self.notifier.remove(output.add_event)
         if output and not keeps_earlier:
             output.write_result(result)
-            output.write(SUMMARY, summary.render(result))
+            output.write(SUMMARY, summary.render(result, verdict.is_detached(result)))
             output.add_event(Finished(result))
             if result.complete:
                 await trio.to_thread.run_sync(attestation.seal, output, result, self.signing_key)
@@ -225,9 +226,7 @@ class Recorder:
         self._update(
             jobs=(*self._earlier_jobs, *jobs),
             tests=merged.tests,
-            failures=tuple(
-                evolve(f, name=masked(f.name), message=masked(f.message)) for f in merged.failures
-            ),
+            failures=tuple(map(self._masked_failure, merged.failures)),
             omitted=tuple(evolve(each, path=masked(each.path)) for each in omissions),
         )
         if self.result.image and image_digest:
@@ -253,6 +252,11 @@ class Recorder:
 
     def _update(self, **fields: Any) -> None:
         self.result = evolve(self.result, **fields)
+
+    def _masked_failure(self, failure: Failure) -> Failure:
+        name, message = self._masked(failure.name), self._masked(failure.message)
+        node_id = failure.node_id if name == failure.name else None  # it repeats the name
+        return evolve(failure, name=name, message=message, node_id=node_id)
 
     def _masked(self, text: str) -> str:
         masker = Masker(self._secrets)

@@ -6,7 +6,7 @@ import json
 import os
 import secrets
 import time
-from collections.abc import Collection, Iterable, Iterator
+from collections.abc import Callable, Collection, Iterable, Iterator
 from pathlib import Path
 from typing import Any
 
@@ -127,11 +127,25 @@ class Records:
 
         return max(self._read(f"{key}.*.json"), key=closeness, default=None)
 
-    def current(self, origin: Origin) -> LocalRecord | None:
-        """The one active run from this folder in this CI job, or else the latest."""
+    def current(
+        self,
+        origin: Origin,
+        ended_among: Callable[[list[LocalRecord]], list[LocalRecord]] = lambda _: [],
+    ) -> LocalRecord | None:
+        """The one active run from this folder in this CI job, or else the latest.
+
+        A record is active until its evidence is collected. So where the records leave a doubt,
+        `ended_among` is asked which of the runs are over.
+        """
         records = sorted(self._read("*.json"), key=lambda r: r.started_at)
         mine = [record for record in records if record.origin == origin]
         going = _still_active(records)
+        own = [record for record in going if record.origin == origin]
+        near = [record for record in going if record.origin.is_near(origin)]
+        if len({record.run_key for record in own}) != 1:
+            ended = ended_among(own + [record for record in near if record not in own])
+            going = [record for record in going if record not in ended]
+            mine = own or mine  # one whose evidence is still to be collected comes first
         active = {record.run_key: record for record in going if record.origin == origin}
         if len(active) > 1:
             raise InputError(

@@ -12,7 +12,7 @@ import trio
 from attrs import evolve
 
 from slurmgate.backends.attempt import StartOptions
-from slurmgate.config.prepare import Prepared
+from slurmgate.config.prepare import DEFAULT_LEASE, Prepared
 from slurmgate.controller import trust, verdict
 from slurmgate.controller.active_run import ActiveRun, State
 from slurmgate.controller.context import Context
@@ -88,7 +88,8 @@ async def _run_attempts(
         waited = await active.acquire(plan, number, stager, signature)
         if waited is None:
             return  # the queue timeout passed, or `finalize` had closed the key
-        async with active.renewing_lease(plan.lease):
+        # A detached job needs no lease, but `status` tells by it that staging goes on.
+        async with active.renewing_lease(plan.lease or DEFAULT_LEASE):
             # 4. Stage the tree, unless an earlier controller has staged one or more attempts.
             numbers = active.staged_attempts(since=number) or [await active.stage(stager, number)]
             for number in numbers:

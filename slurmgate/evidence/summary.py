@@ -4,6 +4,7 @@ import re
 from collections.abc import Iterable, Sequence
 from itertools import accumulate
 
+from slurmgate.model.failures import label
 from slurmgate.model.result import Outcome, Result, Source
 from slurmgate.model.text import printable
 from slurmgate.model.units import duration_text
@@ -13,15 +14,13 @@ _MAX_TABLE = 100 << 10  # bytes once escaped, which keeps the page under GitHub'
 _MAX_CELL = 500
 
 
-def render(result: Result) -> str:
+def render(result: Result, detached: bool = False) -> str:
     mark = "✅" if result.passed else "❌" if result.outcome is Outcome.FAILED else "⚠️"
-    title = f"## {mark} {_text(result.suite or 'slurmgate')}: {result.outcome.replace('_', ' ')}"
+    mark, word = ("⏳", "submitted") if detached else (mark, result.outcome.replace("_", " "))
+    title = f"## {mark} {_text(result.suite or 'slurmgate')}: {word}"
     parts = [title, _text(result.reason, 1000), _facts(result)]
     failed = result.tests.failed if result.tests else 0
-    failures = [
-        (f.name + ("" if f.shard is None else f" (shard {f.shard})"), f.message.partition("\n")[0])
-        for f in result.failures
-    ]
+    failures = [(label(f), f.message.partition("\n")[0]) for f in result.failures]
     parts += [
         _table("Failed tests", ("Test", "Message"), failures, failed),
         _table(

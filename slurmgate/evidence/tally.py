@@ -8,6 +8,7 @@ from attrs import define, field
 from slurmgate.model.result import Failure
 
 MAX_FAILURES = 100  # how many failures are named; all are counted
+MAX_NAME = 300
 
 # Names are remembered to tell a second try from another test. A forgotten one hides no failure.
 _MAX_REMEMBERED = 100_000
@@ -32,7 +33,7 @@ class Case:
         parts = dict.fromkeys((get("classname"), get("name")))  # CTest repeats it
         name = ".".join(filter(None, parts)) or "(the suite)"
         file, line = get("file", "")[:300] or None, _number(get("line")) or None
-        return Failure(name[:300], (self.message or "").strip(), file, line)
+        return Failure(name[:MAX_NAME], (self.message or "").strip(), file, line)
 
 
 @define

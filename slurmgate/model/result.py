@@ -96,6 +96,7 @@ class Failure:
     file: str | None = None
     line: int | None = None
     shard: int | None = None
+    node_id: str | None = None  # as pytest takes it, in the folder where the command ran
 
 
 @frozen
@@ -181,7 +182,7 @@ class Result:
 
 @frozen(kw_only=True)
 class Status:
-    """A run as the cluster shows it now. It has an outcome once it has ended."""
+    """A run as the cluster shows it now. Once it has ended, it has an outcome if one is known."""
 
     run_key: str
     state: str  # absent, staging, queued, running or ended

@@ -5,6 +5,7 @@ import secrets
 import time
 from collections.abc import Iterator, Mapping
 
+from slurmgate.controller.verdict import is_detached
 from slurmgate.evidence import summary
 from slurmgate.model import events
 from slurmgate.model.result import Result
@@ -78,7 +79,7 @@ class GitHub(CiDisplay):
         return "::endgroup::"
 
     def publish(self, result: Result, in_full: bool) -> None:
-        page = summary.render(result) if in_full else ""
+        page = summary.render(result, is_detached(result)) if in_full else ""
         for problem in write_step(self._environment, outputs(result), page):
             self.say(f"warning: {problem}")
         for annotation in annotations(result) if in_full else ():

@@ -1,7 +1,9 @@
 """Show events and results as plain lines. Text from elsewhere is made printable here."""
 
+from slurmgate.controller.verdict import is_detached
 from slurmgate.evidence.merged import Labeller
 from slurmgate.model import events
+from slurmgate.model.failures import label
 from slurmgate.model.result import Result
 from slurmgate.model.text import printable, size_text, wait_text
 from slurmgate.model.units import duration_text
@@ -41,7 +43,8 @@ class PlainDisplay:
             )
 
     def conclude(self, result: Result) -> None:
-        self.say(printable(f"{result.outcome}: {result.reason}"))
+        word = "submitted" if is_detached(result) else result.outcome
+        self.say(printable(f"{word}: {result.reason}"))
         for line in details(result):
             self.say(f"  {line}")
 
@@ -78,10 +81,9 @@ def details(result: Result) -> list[str]:
     """The lines under the verdict."""
     lines = []
     for failure in result.failures[:_NAMED_FAILURES]:
-        shard = "" if failure.shard is None else f" (shard {failure.shard})"
-        lines.append(
-            f"FAILED {failure.name}{shard}" + _named(": ", failure.message.partition("\n")[0][:200])
-        )
+        message = failure.message.partition("\n")[0][:200]
+        gap = " - " if failure.node_id else ": "  # so that nothing sticks to what is pasted
+        lines.append(f"FAILED {label(failure)}{_named(gap, message)}")
     if tests := result.tests:
         lines.append(f"tests: {tests.total} in all, {tests.failed} failed, {tests.skipped} skipped")
     if result.image and result.image.sha256:

@@ -7,6 +7,7 @@ import time
 from rich.console import Console
 from rich.text import Text
 
+from slurmgate.controller.verdict import is_detached
 from slurmgate.model import events
 from slurmgate.model.result import Outcome, Result
 from slurmgate.model.text import printable, size_text
@@ -102,6 +103,8 @@ class Terminal(PlainDisplay):
         mark, colour = marks.get(result.outcome, ("!", "yellow"))
         spent = duration_text(sum(result.seconds.values()))
         verdict = (f"{mark} {result.outcome.replace('_', ' ')}", f"bold {colour}")
+        if is_detached(result):
+            verdict = ("→ submitted", "bold cyan")
         self._print(Text.assemble("\n", verdict, (f" ({spent}) ", "dim"), printable(result.reason)))
         for line in details(result):
             label, _, rest = line.partition(" ")

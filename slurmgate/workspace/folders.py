@@ -169,6 +169,10 @@ class RunFolder:
         """How long ago a job of this run last checked its lease."""
         return await self.workspace.agent.ask(float, "age_of_clock", self.path)
 
+    async def idle_seconds(self) -> float:
+        """How long ago a controller or a job last touched this run."""
+        return await self.workspace.agent.ask(float, "idle_seconds", self.path)
+
     def attempt(self, number: int) -> "AttemptFolder":
         return AttemptFolder(self, self.workspace.agent, number, layout.attempt(self.path, number))
 

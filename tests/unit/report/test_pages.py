@@ -1,10 +1,13 @@
 from attrs import evolve
 
+from slurmgate.controller import verdict
 from slurmgate.evidence import summary
 from slurmgate.model import events
 from slurmgate.model.result import Failure, JobSummary, Omission, Outcome, Part, Result
 from slurmgate.report import ci
-from slurmgate.report.terminal import StatusLine
+from slurmgate.report.outlet import Outlet
+from slurmgate.report.plain import details
+from slurmgate.report.terminal import StatusLine, Terminal
 
 RESULT = Result(run_key="k", outcome=Outcome.FAILED, reason="It failed.", backend="slurm")
 
@@ -50,3 +53,20 @@ def test_the_status_line_follows_the_run_and_is_absent_while_connecting():
     status.note(events.Phase("queue"))
     status.note(events.Waiting("gpu", "Resources", "all nodes are busy", 60))
     assert status.text(0).plain.endswith("left  gpu: all nodes are busy")
+
+
+def test_a_terminal_calls_only_a_detached_run_submitted(capfd):
+    outlet = Outlet(2)
+    for judged in (verdict.DETACHED, verdict.NOT_ENDED):
+        result = evolve(RESULT, outcome=judged.outcome, reason=judged.reason)
+        Terminal(outlet, outlet, False, StatusLine(2, colour=False)).conclude(result)
+    outlet.close(None)
+    marked = [line.split()[1] for line in capfd.readouterr().err.splitlines() if "(0" in line]
+    assert marked == ["submitted", "unknown"]
+
+
+def test_a_node_id_stays_one_line_of_text():
+    result = evolve(RESULT, failures=(Failure("n", "m", node_id="t.py::t[\x1b[2J\n<b>]"),))
+    assert details(result)[0].startswith("FAILED 't.py::t[")
+    assert details(result)[0].isprintable()
+    assert "&lt;b&gt;" in summary.render(result)

@@ -9,7 +9,7 @@ import pytest
 import trio
 
 from slurmgate import Slurm
-from slurmgate.cli import values
+from slurmgate.cli import choosing
 from slurmgate.config import project
 from slurmgate.controller.records import LocalRecord, Origin, Records, settings_of
 from slurmgate.model.errors import InputError
@@ -83,7 +83,7 @@ def recorded():
 
 
 def renewal_for(**flags):
-    return values.existing_run({"run_key": None, "backend": None} | flags)[0].ssh_renew
+    return choosing.existing_run({"run_key": None, "backend": None} | flags)[0].ssh_renew
 
 
 @pytest.mark.usefixtures("recorded")
