@@ -27,6 +27,7 @@ class CacheSpec(NamedTuple):
     setup: List[str]  # these two are as in JobSpec, for the build
     argv: List[str]
     secrets: Sequence[str]  # the names of those that the build is given
+    reviewed: str = ""  # for an approved commit: the identity of a cache that it may only read
 
     @property
     def variable(self) -> str:
@@ -58,6 +59,7 @@ class JobSpec(NamedTuple):
     keep_tree: bool
     caches: Sequence[CacheSpec] = ()
     workdir: str = ""  # the folder of the tree in which the workload runs
+    scope: str = ""  # of an approved commit; other runs share the root's images and job cache
 
     @property
     def patterns(self) -> List[str]:
@@ -84,6 +86,7 @@ def read(attempt_folder: str) -> JobSpec:
         fields = {"export": [], "warning": None, "warning_relay": [], **fields}
         fields.setdefault("overtime", [])
         fields.setdefault("workdir", "")
+        fields.setdefault("scope", "")
         image = fields["image"]
         fields["image"] = ImageSpec(*(image[name] for name in ImageSpec._fields)) if image else None
         fields["caches"] = [CacheSpec(**cache) for cache in fields.get("caches", ())]

@@ -15,6 +15,7 @@ SOURCES = "sources"  # the source cache (see cache.py)
 IMAGES = "images"  # built images, each named by its SHA-256
 CACHE = "cache"  # for the workloads' own use, as SLURMGATE_JOB_CACHE
 BUILT_CACHES = "caches"  # what the builds of [caches.NAME] made (see cachestore.py)
+SCOPES = "scopes"  # a folder for each approved pull request, with IMAGES and a CACHE of its own
 RUNS = "runs"  # one folder for each run key
 
 # In a run's folder.
@@ -66,6 +67,11 @@ NEW_IMAGE = ".build-"  # the folder in which an image is being built
 
 def run(root: str, key: str) -> str:
     return "/".join((root, RUNS, key))
+
+
+def scoped(root: str, scope: str) -> str:
+    """Return the folder that holds a job's IMAGES and CACHE, given the `scope` of its JobSpec."""
+    return "/".join((root, SCOPES, scope)) if scope else root
 
 
 def image(root: str, digest: str) -> str:

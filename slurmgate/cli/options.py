@@ -80,6 +80,7 @@ gate = group(
     option("--source-branch", "NAME", "The reviewed branch that it must be on.", variable=False),
     option("--allow-unreviewed", None, "Skip the ancestry check, and record that.", variable=False),
     option("--worktree", None, "Take the files as they are on disk, uncommitted.", variable=False),
+    option("--approved-by", "NAME", "Vouch that NAME approved --source-sha.", variable=False),
 )
 
 

@@ -25,6 +25,9 @@ _MAX_KEY = 64 << 10
 @options.option(
     "--allow-unreviewed", None, "Accept a commit that skipped the gate.", variable=False
 )
+@options.option(
+    "--allow-approved", None, "Accept an approved commit of a pull request.", variable=False
+)
 @options.as_json
 def verify(
     output: str,
@@ -33,6 +36,7 @@ def verify(
     source_sha: str | None,
     suite: str | None,
     allow_unreviewed: bool | None,
+    allow_approved: bool | None,
     as_json: bool,
 ) -> int:
     """Check an evidence folder offline, and exit with its verdict.
@@ -52,6 +56,7 @@ def verify(
         source_sha=source_sha,
         suite=suite,
         allow_unreviewed=bool(allow_unreviewed),
+        allow_approved=bool(allow_approved),
     )
     if as_json:
         click.echo(inert_json(json.dumps(result.to_dict(), indent=2)))

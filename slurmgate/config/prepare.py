@@ -9,7 +9,16 @@ from typing import TYPE_CHECKING
 
 from attrs import evolve, field, frozen
 
-from slurmgate.config import caches, directives, paths, provenance, resources, uncommitted, workload
+from slurmgate.config import (
+    approved,
+    caches,
+    directives,
+    paths,
+    provenance,
+    resources,
+    uncommitted,
+    workload,
+)
 from slurmgate.config.directives import Directives
 from slurmgate.config.project import FILE, Project, Suite, suite_layer
 from slurmgate.model.clusters import Cluster, Slurm
@@ -86,18 +95,19 @@ def prepare(
         run_key=key,
         backend=cluster.backend,
         suite=suite_name,
-        source=Source(source.sha, source.tree, source.admission, source.branch),
+        source=source.recorded(),
         exclude=exclude,
         controller_sha=project.checkout.sha,
         workload=work,
     )
     plan = _with_settings(plan, settings, work, asked, request.detach)
-    values = {} if dry_run else workload.secret_values(work.secrets, request, invocation)
+    values = {} if dry_run else workload.secret_values(plan.workload.secrets, request, invocation)
     known = Provenance(
         overrides=_overrides(plan, project, cluster, request),
         withheld=provenance.holding_secrets(plan, values.values()),
     )
     plan, warnings = evolve(plan, provenance=known), _warnings(project, request, sbatch)
+    warnings += approved.secret_warnings(plan, work, request)
     if invocation.pull_request_sign and not request.allow_unreviewed:
         warnings += (_PULL_REQUEST.format(invocation.pull_request_sign),)
     if git_from := project.checkout.repository if work.git else None:
@@ -140,7 +150,7 @@ def _with_settings(
     longest = (queue_timeout + time_limit * shards + _OVERHEAD) * (retries + 1)
     return evolve(
         plan,
-        workload=work,
+        workload=approved.with_allowed_secrets(work, settings, plan.source),
         resources=asked,
         reports=_reports(settings),
         limits=_limits(settings),

@@ -10,7 +10,7 @@ from typing import Any, TypeVar
 import attrs
 from attrs import field, frozen
 
-from slurmgate.config import uncommitted
+from slurmgate.config import approved, uncommitted
 from slurmgate.config.paths import exclude_pattern
 from slurmgate.model.clusters import CONNECTION_FIELDS, KINDS, PRIVATE, Cluster
 from slurmgate.model.errors import InputError
@@ -39,6 +39,7 @@ class Suite(Options):
     fallbacks: Sequence[Mapping[str, str] | str] | None = None
     artifacts: Sequence[str] | None = None
     secrets: Sequence[str] | None = None
+    approved_secrets: Sequence[str] | None = None
     caches: Sequence[str] | None = None
     image: Mapping[str, object] | None = None
     git: bool | None = None
@@ -89,6 +90,7 @@ class Project:
         return cls(checkout, ProjectConfig() if data is None else parse(data))
 
     def admit(self, request: Request, invocation: Invocation) -> AdmittedSource:
+        approval = approved.approval_in(request)
         if request.worktree:
             return uncommitted.admit(self.checkout, request, invocation)
         return admit(
@@ -100,6 +102,7 @@ class Project:
             allow_unreviewed=request.allow_unreviewed,
             unreviewed_pipeline=invocation.unreviewed_pipeline,
             unreviewed_controller=invocation.pull_request_sign is not None,
+            approval=approval,
         )
 
     def complete(self, cluster: C) -> C:

@@ -2,6 +2,8 @@
 
 import shlex
 
+from attrs import evolve
+
 from slurmgate import backends
 from slurmgate.agent import layout
 from slurmgate.agent.job import containers
@@ -28,7 +30,7 @@ def validate(request: Request, invocation: Invocation, cluster: Cluster) -> Sour
     project = Project.open(request, invocation)
     source = project.admit(request, invocation)
     left_out = paths.left_out(list_tree(source, _needed_by_no_suite(project.config)))
-    return Source(source.sha, source.tree, source.admission, source.branch, left_out=left_out)
+    return evolve(source.recorded(), left_out=left_out)
 
 
 def _needed_by_no_suite(config: ProjectConfig) -> tuple[str, ...]:
@@ -59,10 +61,11 @@ async def dry_run(cluster: Cluster, request: Request, invocation: Invocation) ->
         {**spec.variables, **dict.fromkeys(plan.workload.secrets, "***")},
     )
     if image := spec.image:
+        own = layout.scoped(root, spec.scope)
         places = containers.Places(
-            layout.work(folder, 0, plan.shards), f"{root}/{layout.CACHE}", layout.scratch(folder, 0)
+            layout.work(folder, 0, plan.shards), f"{own}/{layout.CACHE}", layout.scratch(folder, 0)
         )
-        reference = image.name or layout.image(root, image.reuse or "SHA256")
+        reference = image.name or layout.image(own, image.reuse or "SHA256")
         argv, _ = containers.enter(
             image,
             reference,

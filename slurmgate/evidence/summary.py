@@ -76,6 +76,10 @@ def _facts(result: Result) -> str:
 def _admission(source: Source) -> str:
     words = {"branch": f"on {source.branch}", "controller": "in the controller's history"}
     words["worktree"] = f"not that commit but the work tree on top of it, {source.tree}"
+    who = f"approved by {source.approver}" if source.approver else "trusted as an own branch"
+    words["approved"] = who + (
+        f" in pull request {source.pull_request}" * bool(source.pull_request)
+    )
     return words.get(source.admission, source.admission)
 
 

@@ -17,6 +17,7 @@ from slurmgate.model import codec
 from slurmgate.model.errors import InputError, RefusedError
 from slurmgate.model.request import PathLike
 from slurmgate.model.result import FORMAT, Result
+from slurmgate.model.scope import UNREVIEWED
 from slurmgate.model.text import printable
 
 _SHA = re.compile("[0-9a-f]{40}|[0-9a-f]{64}")
@@ -57,6 +58,7 @@ def verify(
     allow_unsigned: bool = False,
     source_sha: str | None = None,
     allow_unreviewed: bool = False,
+    allow_approved: bool = False,
     suite: str | None = None,
 ) -> Result:
     """Return the attested result, whatever its outcome. Raise RefusedError if it is not trusted."""
@@ -67,6 +69,7 @@ def verify(
         ("suite", suite, str | None, "a string"),
         ("allow_unsigned", allow_unsigned, bool, "True or False"),
         ("allow_unreviewed", allow_unreviewed, bool, "True or False"),
+        ("allow_approved", allow_approved, bool, "True or False"),
     ):
         if not isinstance(value, kind):
             raise InputError(f"{name} is of the type {type(value).__name__}. Give {wanted}.")
@@ -103,9 +106,18 @@ def verify(
                 "a commit. Pass --allow-unreviewed to accept that."
             )
         )
-    if result.source and result.source.admission == "unreviewed" and not allow_unreviewed:
+    if result.source and result.source.scope == UNREVIEWED and not allow_unreviewed:
         raise RefusedError(
             "The evidence is for an unreviewed commit. Pass --allow-unreviewed to accept that."
+        )
+    if (
+        result.source
+        and result.source.scope.is_approved
+        and not (allow_approved or allow_unreviewed)
+    ):
+        raise RefusedError(
+            "The evidence is for a commit that was approved for testing, but not reviewed. "
+            "Pass --allow-approved to accept that."
         )
     # 5. It is about the suite that was asked for, as slurmgate.toml has it.
     if suite is not None:

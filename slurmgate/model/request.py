@@ -61,6 +61,7 @@ class Request(Options):
     source_branch: str | None = None
     allow_unreviewed: bool = False
     worktree: bool = False
+    approved_by: str | None = None
 
     run_key: str | None = None
     suite: str | None = None

@@ -7,6 +7,7 @@ from typing import Any
 from attrs import field, frozen
 
 from slurmgate.model import codec
+from slurmgate.model.scope import REVIEWED, UNREVIEWED, Scope
 
 FORMAT = 1
 
@@ -50,6 +51,17 @@ class Source:
     admission: str
     branch: str | None = None
     left_out: LeftOut | None = None
+    # Of an approved commit, as in model/approval.py.
+    approver: str | None = None
+    repository: str | None = None
+    pull_request: int | None = None
+    comment_url: str | None = None
+
+    @property
+    def scope(self) -> Scope:
+        if self.admission == "approved":
+            return Scope.of_change(self.repository, self.pull_request or self.sha)
+        return REVIEWED if self.admission in ("branch", "controller") else UNREVIEWED
 
 
 @frozen

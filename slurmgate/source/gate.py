@@ -6,7 +6,9 @@ from typing import Literal
 
 import attrs
 
+from slurmgate.model.approval import Approval
 from slurmgate.model.errors import InputError, RefusedError
+from slurmgate.model.result import Source
 from slurmgate.source.ancestry import Ancestry, trace
 from slurmgate.source.checkout import ControllerCheckout
 from slurmgate.source.names import NO_COMMIT, algorithm_of, check_branch, check_sha, shown
@@ -15,7 +17,7 @@ from slurmgate.source.refs import head_of, resolve
 from slurmgate.source.repository import Repository, find_repository
 from slurmgate.source.worktree import capture
 
-Admission = Literal["branch", "controller", "unreviewed", "worktree"]
+Admission = Literal["branch", "controller", "approved", "unreviewed", "worktree"]
 
 MAX_BRANCHES = 100
 FETCH_HISTORY = (
@@ -36,9 +38,15 @@ class AdmittedSource:
     admission: Admission
     branch: str | None
     repository: Repository = attrs.field(repr=False)
+    approval: Approval | None
 
     def __init__(self, *_: object, **__: object) -> None:
         raise TypeError("Only admit() makes an AdmittedSource.")
+
+    def recorded(self) -> Source:
+        """Return what the plan and the evidence say of it."""
+        approval = attrs.asdict(self.approval) if self.approval else {"sha": self.sha}
+        return Source(tree=self.tree, admission=self.admission, branch=self.branch, **approval)
 
 
 def admit(
@@ -51,6 +59,7 @@ def admit(
     allow_unreviewed: bool,
     unreviewed_pipeline: bool,
     unreviewed_controller: bool = False,
+    approval: Approval | None = None,
 ) -> AdmittedSource:
     """Admit the candidate or refuse it. Only the controller checkout's history is evidence."""
     if source_sha is not None:
@@ -69,7 +78,10 @@ def admit(
 
     admission: Admission
     branch = None
-    if allow_unreviewed:
+    if approval:
+        _require_approval_of(sha, approval, unreviewed_pipeline or unreviewed_controller)
+        admission = "approved"
+    elif allow_unreviewed:
         admission = "unreviewed"
     elif unreviewed_pipeline:
         raise RefusedError(
@@ -85,7 +97,7 @@ def admit(
         admission = "controller"
     if unreviewed_controller:  # it passed, but by rules that the change itself could write
         admission, branch = "unreviewed", None
-    return _admitted(sha, _tree_of(source, sha), admission, branch, source)
+    return _admitted(sha, _tree_of(source, sha), admission, branch, source, approval)
 
 
 def admit_worktree(
@@ -103,7 +115,7 @@ def admit_worktree(
             f"{shown(controller.root)} is a bare repository. Run --worktree in a checkout."
         )
     repository, head, tree = capture(controller.repository, left_out)
-    return _admitted(head or "0" * len(tree), tree, "worktree", None, repository)
+    return _admitted(head or "0" * len(tree), tree, "worktree", None, repository, None)
 
 
 def _admitted(*values: object) -> AdmittedSource:
@@ -111,6 +123,17 @@ def _admitted(*values: object) -> AdmittedSource:
     for name, value in zip(attrs.fields_dict(AdmittedSource), values, strict=True):
         object.__setattr__(admitted, name, value)
     return admitted
+
+
+def _require_approval_of(sha: str, approval: Approval, unreviewed_controller: bool) -> None:
+    if unreviewed_controller:
+        raise RefusedError(
+            "This is a pull-request or merge-request pipeline, so the change itself could have "
+            "written this command and its config. An approval counts only in a workflow of a "
+            "protected branch, such as one that a comment starts."
+        )
+    if sha != approval.sha:
+        raise RefusedError(f"The approval is for commit {approval.sha}, and not for {sha}.")
 
 
 def _allowed_branches(listed: Sequence[str], picked: str | None) -> Sequence[str]:

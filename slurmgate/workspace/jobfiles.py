@@ -12,8 +12,8 @@ from slurmgate.agent import jobspec, layout
 from slurmgate.agent.jobspec import CacheSpec, ImageSpec, JobSpec
 from slurmgate.model import codec
 from slurmgate.model.plan import Cache, Plan, Workload
+from slurmgate.model.scope import REVIEWED
 
-_REVIEWED = ("branch", "controller")
 _BASH = ("bash", "-eo", "pipefail", "-c")
 _GPU_OPTION = re.compile(r"(--gpus[^=]*=|--(gres|tres-per-\w+)=(.*,)?(gres[/:])?gpu\b)(?!(.*:)?0$)")
 # For when the supervisor has not brought in a login shell's modules (agent/job/modules.py).
@@ -73,6 +73,7 @@ def job_spec(plan: Plan, launch: Launch, folder: str, nonce: str, attempt: int) 
         keep_tree=plan.keep_tree,
         caches=[_cache_spec(plan, launch, cache) for cache in plan.workload.caches],
         workdir=plan.workload.workdir or "",
+        scope=plan.source.scope.name if plan.source.scope.is_approved else "",
     )
 
 
@@ -111,14 +112,15 @@ def _cache_spec(plan: Plan, launch: Launch, cache: Cache) -> CacheSpec:
     setup, argv = _commands(evolve(plan, workload=build), "")
     # The node adds the image's digest, which is the same whether it was built or reused.
     image = work.image and evolve(work.image, build=None, reuse=None)
-    named_by = [
-        cache,
-        evolve(build, image=image),
-        list(launch.export),
-        plan.source.admission in _REVIEWED,
-    ]
-    identity = hashlib.sha256(codec.canonical(named_by)).hexdigest()
-    return CacheSpec(cache.name, identity, cache.key_files, setup, argv, cache.secrets)
+    named_by = [cache, evolve(build, image=image), list(launch.export)]
+
+    def identity(scope: str | bool) -> str:  # True stands for reviewed, and False for unreviewed
+        return hashlib.sha256(codec.canonical([*named_by, scope])).hexdigest()
+
+    scope = plan.source.scope
+    own = identity(scope.name if scope.is_approved else scope == REVIEWED)
+    reviewed = identity(True) if scope.is_approved else ""
+    return CacheSpec(cache.name, own, cache.key_files, setup, argv, cache.secrets, reviewed)
 
 
 def _setup_of_a_build(work: Workload) -> str | None:

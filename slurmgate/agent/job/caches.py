@@ -83,7 +83,13 @@ class Caches:
         root, kills = self._attempt.root, 0
         files.private_folder(files.native(cachestore.store(root)))
         entries = keyfiles.select(spec.key_files, around.tree)
-        key = _key(spec, entries, around.image)
+        if spec.reviewed:
+            key = _key(spec.reviewed, entries, around.image)
+            _, folder = cachestore.latest(root, key)
+            ready = self._find(spec.name, folder) if folder else None
+            if ready:
+                return self._use(spec.name, key, ready, built=False)
+        key = _key(spec.identity, entries, around.image)
         while kills < _MOST_KILLS:
             self._runner.check()
             number, folder = cachestore.latest(root, key)
@@ -191,7 +197,7 @@ class Caches:
         variables = {n: v for n, v in job.variables.items() if not n.startswith("SLURMGATE_JOB_")}
         variables.update({name: around.secrets[name] for name in spec.secrets})
         variables.update(dict.fromkeys(job.work_variables, places.work))
-        # The real one is shared by all commits, reviewed or not.
+        # The real one is shared with other commits, which the cache's key does not cover.
         variables["SLURMGATE_JOB_CACHE"] = places.cache
         variables[spec.variable] = content
         argv = spec.argv
@@ -210,8 +216,8 @@ class Caches:
         return self._attempt.folder + "/" + layout.FAILED_CACHE + name
 
 
-def _key(spec: CacheSpec, entries: List[ManifestEntry], image: Optional[ImagePreparer]) -> str:
+def _key(identity: str, entries: List[ManifestEntry], image: Optional[ImagePreparer]) -> str:
     """Add what only the node knows to what the controller has said of the cache."""
     listed = [(keyfiles.path(entry), int(entry.mode, 8), entry.oid) for entry in entries]
-    parts = [spec.identity, listed, os.uname().machine, image and image.sha256]
+    parts = [identity, listed, os.uname().machine, image and image.sha256]
     return hashlib.sha256(json.dumps(parts).encode()).hexdigest()

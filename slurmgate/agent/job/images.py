@@ -23,7 +23,8 @@ class ImagePreparer:
         self.sha256: Optional[str] = None
         self._attempt, self._runner, self._log = attempt, runner, log
         self._spec = spec
-        self._store = attempt.root + "/" + layout.IMAGES
+        self._home = layout.scoped(attempt.root, attempt.spec.scope)
+        self._store = self._home + "/" + layout.IMAGES
         self._reference: str = self._spec.name or ""
 
     def prepare(self, variables: Dict[str, str], is_suspended: IsSuspended) -> int:
@@ -115,7 +116,7 @@ class ImagePreparer:
 
     def _publish(self, image: str) -> None:
         digest = self._hash(image)
-        self._reference = layout.image(self._attempt.root, digest)
+        self._reference = layout.image(self._home, digest)
         os.chmod(files.native(image), 0o444)
         os.rename(files.native(image), files.native(self._reference))
         files.touch(self._reference)
@@ -123,7 +124,9 @@ class ImagePreparer:
         self._log.note("image sha256 " + digest)
 
     def _use_stored(self, digest: str) -> None:
-        self._reference = layout.image(self._attempt.root, digest)
+        self._reference = layout.image(self._home, digest)
+        if not files.exists(self._reference):  # an approved commit may use a reviewed one's
+            self._reference = layout.image(self._attempt.root, digest)
         if not files.exists(self._reference):
             raise InterruptedJobError("refused", "no image {} is stored".format(digest))
         with contextlib.suppress(OSError):

@@ -204,7 +204,7 @@ class ShardSupervisor:
         startup.tame(runner.inherited, variables, guard)
 
     def _variables(self) -> Dict[str, str]:
-        cache = self._attempt.root + "/" + layout.CACHE
+        cache = layout.scoped(self._attempt.root, self._spec.scope) + "/" + layout.CACHE
         os.makedirs(files.native(cache), mode=0o700, exist_ok=True)
         variables = dict(self._spec.variables, **self._secrets)
         variables["SLURMGATE_JOB_CACHE"] = cache
