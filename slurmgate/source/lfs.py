@@ -12,7 +12,7 @@ from slurmgate.source import attributes
 from slurmgate.source.blobs import Blob, blob_sizes, read_blobs, verified_pieces
 from slurmgate.source.exclusion import advice_to_exclude
 from slurmgate.source.names import shown
-from slurmgate.source.objects import missing
+from slurmgate.source.objects import missing, not_mirrored
 from slurmgate.source.repository import Repository, open_regular
 
 _POINTER_SIZES = range(100, 1024)
@@ -97,7 +97,7 @@ def _is_rule_file(path: bytes) -> bool:
 
 class LfsStore:
     def __init__(self, repository: Repository) -> None:
-        self._root = repository.root
+        self._repository, self._root = repository, repository.root
         # A clone made with --reference or --shared borrows LFS objects too.
         self._folders = [folder.parent / "lfs/objects" for folder in repository.object_folders()]
 
@@ -123,6 +123,8 @@ class LfsStore:
         raise self._missing(path)
 
     def _missing(self, path: bytes) -> RefusedError:
+        if self._repository.is_mirror():
+            return not_mirrored("The LFS file", path)
         return RefusedError(
             f"The content of the LFS file {shown(path)} is not in {shown(self._root)}. "
             "With the commit checked out, run `git lfs fetch --include= --exclude=` there "

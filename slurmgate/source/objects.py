@@ -129,6 +129,13 @@ def missing(repository: Repository, what: str, excludable: bytes = b"") -> Refus
     )
 
 
+def not_mirrored(what: str, path: bytes) -> RefusedError:
+    return RefusedError(
+        f"{what} {shown(path)} cannot be staged: `sync` and `serve` fetch only the repository "
+        f"itself, since a commit could name any address for the rest. {advice_to_exclude(path)}"
+    )
+
+
 def find_submodule(
     parent: Repository, path: bytes, oid: str, full_path: bytes
 ) -> tuple[Repository, str]:
@@ -137,6 +144,8 @@ def find_submodule(
         with ObjectReader(candidate, algorithm_of(oid)) as reader:
             if commit := reader.commit(oid):
                 return candidate, commit.tree
+    if parent.is_mirror():
+        raise not_mirrored("The submodule", full_path)
     # --checkout overrides `update = none`, and the path spares the submodules that are not needed.
     literal = b":(literal)" if re.search(rb"^:|[*?[\\]", path) else b""
     name = printable(shlex.quote(os.fsdecode(literal + path)))

@@ -18,6 +18,7 @@ from slurmgate.source.names import shown
 
 MAX_ALTERNATES = 64
 MAX_MODULE_FOLDERS = 10_000
+MIRROR_MARK = "slurmgate-mirror"
 _ABSENT = (errno.ENOENT, errno.ENOTDIR, errno.ENAMETOOLONG)
 
 
@@ -48,6 +49,10 @@ class Repository:
 
     def is_shallow(self) -> bool:
         return bool(read_start(self.common_dir / "shallow", 1))
+
+    def is_mirror(self) -> bool:
+        """Whether `sync` or `serve` fetched this. That only chooses the advice in a message."""
+        return os.path.exists(self.common_dir / MIRROR_MARK)
 
     def object_folders(self) -> list[Path]:
         """Return this repository's object folder, followed by its alternates."""
