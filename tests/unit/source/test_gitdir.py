@@ -14,6 +14,7 @@ from slurmgate.agent.job import gitdir as on_the_node
 from slurmgate.agent.job.runner import InterruptedJobError
 from slurmgate.model.errors import RefusedError
 from slurmgate.source import history, open_controller
+from slurmgate.source.gate import admit_worktree
 from slurmgate.workspace.staging import Trees
 from tests.support.repos import Repo
 from tests.unit.source.helpers import admitted, store
@@ -50,10 +51,13 @@ def answers(folder):
     return {question: ask(folder, question) for question in QUESTIONS}
 
 
-def tree_of(controller, exclude=(), **options):
-    source = admitted(controller, allow_unreviewed=True, **options)
-    git_from = open_controller(controller.path, None, None).repository
-    return trio.run(Trees().read, source, exclude, git_from)
+def tree_of(controller, exclude=(), worktree=False, **options):
+    checkout = open_controller(controller.path, None, None)
+    if worktree:
+        source = admit_worktree(checkout, unreviewed_pipeline=False)
+    else:
+        source = admitted(controller, allow_unreviewed=True, **options)
+    return trio.run(Trees().read, source, exclude, checkout.repository)
 
 
 @pytest.fixture
@@ -225,6 +229,41 @@ def test_a_shallow_submodule_stays_shallow(repo, stage, tmp_path):
     repo.git("add", "lib")
     repo.commit({})
     assert answers(stage(repo) / "lib") == answers(repo.path / "lib")
+
+
+EDITS = {
+    "none": "true",
+    "edited": "echo more >> a",
+    "deleted": "rm a",
+    "removed": "git rm -q a",
+    "moved": "git mv a b",
+    "added": "echo new > new; git add new",
+    "untracked": "echo new > new",
+    "executable": "chmod +x a",
+    "in a submodule": "echo more >> lib/README.md",
+    "checked out with CRLF": "rm run.bat; git checkout -q run.bat",
+}
+
+
+@pytest.mark.parametrize("edit", EDITS)
+def test_a_work_tree_is_as_dirty_as_the_developers(repo, stage, tmp_path, edit):
+    repo.commit({"a": "a\n", "docs/b": "b", "run.bat": "a\n", ".gitattributes": "*.bat eol=crlf"})
+    repo.add_submodule("lib", Repo.create(tmp_path / "library"))
+    repo.git("tag", "-am", "release", "v1")
+    subprocess.run(["sh", "-ec", EDITS[edit]], cwd=repo.path, check=True)
+
+    work = stage(repo, worktree=True, exclude=["docs"])
+
+    for question in ("describe --dirty --always", "status --porcelain", "ls-files", "diff HEAD"):
+        for place in ("", "lib"):
+            assert ask(work / place, question) == ask(repo.path / place, question)
+
+
+def test_a_work_tree_with_no_commit_is_refused(tmp_path):
+    (repo := Repo(tmp_path)).git("init", "-q")
+    (repo.path / "a").write_text("a")
+    with pytest.raises(RefusedError, match="needs a commit"):
+        tree_of(repo, worktree=True)
 
 
 def test_a_new_commit_changes_one_pack_of_the_history(tmp_path, monkeypatch):
