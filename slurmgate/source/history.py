@@ -9,7 +9,7 @@ from slurmgate.agent.gitformats import packed
 from slurmgate.model.errors import RefusedError
 from slurmgate.model.text import size_text
 from slurmgate.source.git import Git
-from slurmgate.source.names import Algorithm
+from slurmgate.source.names import Algorithm, algorithm_of
 from slurmgate.source.objects import ObjectReader, damaged, parse_commit, requests
 from slurmgate.source.refs import tags_of
 from slurmgate.source.repository import Repository
@@ -75,17 +75,35 @@ class History(NamedTuple):
 
 def read_history(readers: Sequence[ObjectReader], head: str, budget: Budget) -> History:
     """Follow the parents of `head`. Hashes link them, so any repository may supply a commit."""
-    history, pending = History({}, {}), [head]
-    while pending:
-        if (oid := pending.pop()) in history.commits:
-            continue
-        for reader in readers:
-            if (body := reader.read(oid, "commit")) is not None:
+    history, wanted = History({}, {}), {head}
+
+    def take(reader: ObjectReader, oids: Sequence[str]) -> None:
+        for oid, body in zip(oids, reader.read_all(oids, "commit"), strict=True):
+            if body is not None and oid in wanted:
                 history.commits[oid] = budget.pack("commit", body)
-                history.parents[oid] = parse_commit(reader.repository, oid, body).parents
-                pending += history.parents[oid]
-                break
+                history.parents[oid] = parents = parse_commit(reader.repository, oid, body).parents
+                wanted.remove(oid)
+                wanted.update(parent for parent in parents if parent not in history.commits)
+
+    # Asking for one commit at a time is slow, so git says which to read ahead. Its word adds none.
+    for reader in (*readers, readers[0]):
+        if wanted:
+            hint = _likely_history(reader.repository, sorted(wanted))
+            take(reader, [oid for oid in hint if oid not in history.commits])
+    absent: set[str] = set()
+    while oids := sorted(wanted - absent):
+        for reader in readers:
+            take(reader, oids)
+        absent |= wanted.intersection(oids)
     return history
+
+
+def _likely_history(repository: Repository, tips: Sequence[str]) -> list[str]:
+    """List commits, each after a child of it. The list ends early in a shallow clone."""
+    command = ("rev-list", f"--max-count={MAX_OBJECTS + 1}", "--ignore-missing", "--stdin")
+    with Git(repository.objects, algorithm_of(tips[0]), *command) as git:
+        git.send_all(requests(tips))
+        return git.output.read().decode().split("\n")[:-1]
 
 
 class Tags(NamedTuple):

@@ -48,19 +48,23 @@ class ObjectReader:
         self._git.send(requests([oid]))
         return self._receive(oid, kind)
 
+    def read_all(self, oids: Sequence[str], kind: str) -> Iterator[bytes | None]:
+        """As `read`, with several requests under way at once."""
+        for start in range(0, len(oids), _WINDOW):
+            window = oids[start : start + _WINDOW]
+            self._git.send(requests(window))
+            yield from (self._receive(oid, kind) for oid in window)
+
     def trees(
         self, oids: Sequence[str], paths: Mapping[str, bytes] | None = None
     ) -> Iterator[bytes]:
         """Read these trees. With `paths`, one that is missing is refused by its folder's name."""
-        for start in range(0, len(oids), _WINDOW):
-            window = oids[start : start + _WINDOW]
-            self._git.send(requests(window))
-            for oid in window:
-                if (data := self._receive(oid, "tree")) is None:
-                    path = (paths or {}).get(oid, b"").rstrip(b"/")
-                    what = f"The folder {shown(path)}" if path else f"Tree {oid}"
-                    raise missing(self.repository, what, path)
-                yield data
+        for oid, data in zip(oids, self.read_all(oids, "tree"), strict=True):
+            if data is None:
+                path = (paths or {}).get(oid, b"").rstrip(b"/")
+                what = f"The folder {shown(path)}" if path else f"Tree {oid}"
+                raise missing(self.repository, what, path)
+            yield data
 
     def _receive(self, oid: str, kind: str) -> bytes | None:
         what = f"{kind.capitalize()} {oid}"

@@ -9,6 +9,7 @@ import os
 import stat
 from collections.abc import Iterator, Sequence
 from functools import cached_property
+from operator import attrgetter
 from pathlib import Path
 from typing import NamedTuple
 
@@ -28,6 +29,7 @@ from slurmgate.source.trees import FILE, FOLDER, GITLINK, SYMLINK
 PLAIN, EXECUTABLE = FILE | 0o644, FILE | 0o755
 _POINTER_SIZES = range(100, 1024)
 _MAX_SECONDS = 600
+_identity = attrgetter("st_ino", "st_mode", "st_size", "st_mtime_ns", "st_ctime_ns")
 
 
 class Entry(NamedTuple):
@@ -118,17 +120,18 @@ class Survey:
         size = 0
         try:
             if stat.S_ISLNK(status.st_mode):
-                yield os.readlink(self._root + path)
+                size = len(target := os.readlink(self._root + path))
+                yield target
             elif file := open_regular(self.place(path)):
                 with file:
                     while size <= status.st_size and (piece := file.read(PIECE_BYTES)):
                         size += len(piece)
                         yield piece
-                if size != status.st_size:
-                    raise self._changed(path)
         except OSError as error:
             self.require_unchanged(path, status)
             raise unreadable(self.place(path), error) from None
+        if size != status.st_size:
+            raise self._changed(path)
         self.require_unchanged(path, status)
 
     def blob_id(self, path: bytes, status: os.stat_result) -> str:
@@ -150,7 +153,14 @@ class Survey:
         return same_size and self._digest("sha256", b"", path, status) == pointer.oid
 
     def require_unchanged(self, path: bytes, before: os.stat_result | None) -> None:
-        if _identity(self.status(path)) != _identity(before):
+        now = self.status(path)
+        if now is None or before is None:
+            same = now is before
+        elif stat.S_ISDIR(now.st_mode):  # its times move with ignored files too
+            same = now.st_ino == before.st_ino
+        else:
+            same = _identity(now) == _identity(before)
+        if not same:
             raise self._changed(path)
 
     def place(self, path: bytes) -> Path:
@@ -203,11 +213,3 @@ class Survey:
                 "`git fsck` there say why."
             )
         return answer.split(b"\0")[:-1]
-
-
-def _identity(status: os.stat_result | None) -> tuple[int, ...] | None:
-    if status is None:
-        return None
-    if stat.S_ISDIR(status.st_mode):  # its times move with ignored files too
-        return (status.st_ino,)
-    return (status.st_ino, status.st_mode, status.st_size, status.st_mtime_ns, status.st_ctime_ns)

@@ -16,10 +16,14 @@ from slurmgate.model.errors import RefusedError
 from slurmgate.source import attributes
 from slurmgate.source.blobs import Blob, blob_sizes
 from slurmgate.source.lfs import LfsStore, Pointer
+from slurmgate.source.names import shown
 from slurmgate.source.repository import Repository, repository_at
 from slurmgate.source.store import PrivateStore
 from slurmgate.source.survey import Entry, Survey
 from slurmgate.source.trees import FILE, FOLDER, GITLINK
+
+# A listing would refuse as many, but only after each had been copied.
+MAX_UNTRACKED = 500_000
 
 
 class Captured(NamedTuple):
@@ -45,7 +49,13 @@ class _Capture:
         self._submodules: dict[bytes, _Capture] = {}
         # Files that have not the size of their committed blob, as checked-out LFS files have not.
         self._resized: dict[bytes, tuple[int, os.stat_result]] = {}
-        self._seen = {path: survey.status(path) for path in (*survey.tracked, *survey.untracked())}
+        if len(untracked := survey.untracked()) > MAX_UNTRACKED:
+            raise RefusedError(
+                f"{shown(repository.root)} has more than {MAX_UNTRACKED:,} untracked files, such "
+                f"as {shown(untracked[len(untracked) // 2])}. Let git ignore those that do not "
+                "need to be staged."
+            )
+        self._seen = {path: survey.status(path) for path in (*survey.tracked, *untracked)}
         for path, status in self._seen.items():
             self._take(path, status)
         self._take_resized()
@@ -152,7 +162,9 @@ class _Capture:
     def _write_trees(self) -> tuple[Repository, str]:
         """Write the folders above each difference. Every other keeps its committed tree."""
         survey, files = self.survey, self._files
-        different = {path for path, _ in files.items() ^ survey.committed.items()}
+        different = [path for path, entry in files.items() if survey.committed.get(path) != entry]
+        different += survey.committed.keys() - files.keys()
+        different += (path for path, each in self._submodules.items() if each.repository.overlay)
         if survey.tree and not different:
             return survey.repository, survey.tree
         stale = {b""}

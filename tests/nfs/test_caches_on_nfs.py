@@ -5,7 +5,6 @@ import os
 import pytest
 
 from tests.support.caches import builds, start_both_commits
-from tests.support.labs import eventually
 from tests.support.nfs.disks import SERVER, SHARED, seen_by
 from tests.support.outcomes import Hold
 from tests.support.site import Site
@@ -17,7 +16,11 @@ def test_two_nodes_share_one_build_and_gc_removes_it(lab, tmp_path):
         hold = Hold(site)
         flags = ["--partition=compute-0", "--sbatch-arg=--exclusive"]
         runs = start_both_commits(site, hold.script, 2, *flags)
-        eventually(lambda: any("waiting for another job" in run.command.text for run in runs))
+        try:
+            for run in runs:
+                run.command.wait_for("the cache env")  # one builds it, and the other waits
+        finally:
+            print(*(run.command.text for run in runs))
         hold.release()
         for run in runs:
             run.command.wait(run.expected)

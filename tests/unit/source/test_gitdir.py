@@ -19,6 +19,7 @@ from slurmgate.workspace.staging import Trees
 from tests.support.repos import Repo
 from tests.unit.source.helpers import admitted, store
 
+SCM_PYTHON = os.environ.get("SLURMGATE_TEST_SCM_PYTHON", sys.executable)
 QUESTIONS = (
     "describe --dirty",
     "describe --dirty --always",
@@ -136,11 +137,12 @@ def test_git_answers_as_in_a_full_clone(tmp_path, stage, seed):
 def test_setuptools_scm_gives_the_version_of_a_full_clone(tmp_path, stage, seed):
     repo = generate(tmp_path / "full", seed, tag_rate=(0.1, 0.03, 0)[seed % 3])
     code = "import setuptools_scm; print(setuptools_scm.get_version())"
-    python = os.environ.get("SLURMGATE_TEST_SCM_PYTHON", sys.executable)
-    if subprocess.run([python, "-c", "import setuptools_scm"], capture_output=True).returncode:
+    if subprocess.run([SCM_PYTHON, "-c", "import setuptools_scm"], capture_output=True).returncode:
         pytest.skip("SLURMGATE_TEST_SCM_PYTHON names no Python that has setuptools-scm")
     full, staged = (
-        subprocess.run([python, "-c", code], cwd=top, capture_output=True, text=True, check=True)
+        subprocess.run(
+            [SCM_PYTHON, "-c", code], cwd=top, capture_output=True, text=True, check=True
+        )
         for top in (repo.path, stage(repo))
     )
     assert staged.stdout == full.stdout

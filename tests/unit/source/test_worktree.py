@@ -197,9 +197,31 @@ def test_what_a_sparse_checkout_leaves_out_is_not_deleted(repo, how):
 
 
 def test_a_file_whose_blob_is_missing_comes_from_the_disk(repo):
-    loose_file(repo, repo.git("rev-parse", "HEAD:a")).unlink()
+    inner = Repo.create(repo.path / "lib", {"inner": "inner"})
+    repo.git("add", "lib")
+    repo.commit({})
+    expected = staged(repo)
+    for checkout, name in ((inner, "inner"), (repo, "a")):
+        loose_file(checkout, checkout.git("rev-parse", f"HEAD:{name}")).unlink()
+        assert staged(repo) == expected
 
-    assert staged(repo) == FILES
+
+def test_an_excluded_folder_of_a_partial_clone_need_not_be_anywhere(repo):
+    repo.git("sparse-checkout", "set", "--sparse-index", "docs")
+    loose_file(repo, repo.git("rev-parse", "HEAD:src/main")).unlink()
+    write(repo, {"a": "edited"})
+
+    files = files_of(list_tree(captured(repo), ["src"]))
+
+    assert files == {b"a": b"edited", b"a.b": b"two", b"docs/y": b"five"}
+
+
+def test_too_many_untracked_files_are_refused(repo, monkeypatch):
+    monkeypatch.setattr("slurmgate.source.worktree.MAX_UNTRACKED", 1)
+    write(repo, {"data/1": "", "data/2": ""})
+
+    with pytest.raises(RefusedError, match="untracked files, such as 'data/2'"):
+        captured(repo)
 
 
 def test_edits_inside_submodules_and_nested_repositories(repo, tmp_path):
