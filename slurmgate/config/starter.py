@@ -8,6 +8,7 @@ from pathlib import Path
 from attrs import frozen
 
 from slurmgate import shipped
+from slurmgate.config.starter_suites import recipe_for
 from slurmgate.model.errors import InputError
 from slurmgate.model.programs import child_environment
 from slurmgate.model.text import printable
@@ -16,6 +17,7 @@ from slurmgate.source.git import git_program
 _COMMIT = "@[0-9a-f]{40}"
 _NO_COMMIT = "@" + "0" * 40
 _BRANCH = re.compile(r"(?!-)(?!.*\.\.)[^\s~^:?*\[\\]{1,200}")
+_SMOKE_SUITE = "# This suite only proves"
 _MAX_PIPELINE_BYTES = 1 << 20
 
 
@@ -79,10 +81,12 @@ def initialise(
         raise InputError(f"'{printable(branch, 60)}' is not a branch name. Give one with --branch.")
 
     workflow = _GITLAB_INCLUDE if system is GITLAB and _has_other_pipeline(root) else system.path
+    config = shipped.example("slurmgate.toml")
+    listed = _git(root, "-c", "core.fsmonitor=false", "ls-files", "-z", "-co", "--exclude-standard")
+    if recipe := recipe_for(root, listed.split("\0")):
+        config = config.partition(_SMOKE_SUITE)[0] + recipe
     files = {
-        "slurmgate.toml": shipped.example("slurmgate.toml").replace(
-            '["main"]', json.dumps([branch], ensure_ascii=False)
-        ),
+        "slurmgate.toml": config.replace('["main"]', json.dumps([branch], ensure_ascii=False)),
         workflow: shipped.example(system.example).replace(
             system.placeholder, origin or system.placeholder
         ),
@@ -98,7 +102,8 @@ def initialise(
     steps += [
         "Get the cluster's host keys with `slurmgate pin HOST`, and check them with the site.",
         f"Make a protected environment named slurm, with {system.settings} SLURM_UID.",
-        "Put your tests in slurmgate.toml, and try `slurmgate run --dry-run --allow-unreviewed`.",
+        f"{'Check the suite' if recipe else 'Put your tests'} in slurmgate.toml, and try "
+        "`slurmgate run --dry-run --allow-unreviewed`.",
         f"Merge the files into {branch}, and {system.start}.",
     ]
     return InitResult(root, written, tuple(n for n in files if n not in written), tuple(steps))

@@ -27,13 +27,9 @@ class Project:
 def click_project(lab, folder):
     """Download the installed version of click as source, and commit it in a new repository."""
     version = metadata.version("click")
-    download = ["download", "--quiet", "--no-deps", "--no-binary", "click", "--dest", folder]
-    subprocess.run([sys.executable, "-m", "pip", *download, f"click=={version}"], check=True)
-    with tarfile.open(folder / f"click-{version}.tar.gz") as archive:
-        members = {m.name.partition("/")[2]: m for m in archive if m.isfile()}
-        files = {name: archive.extractfile(m).read() for name, m in members.items()}
+    files, executable = source_of("click", folder)
     repo = Repo.create(folder / "click", files)
-    repo.commit({}, executable=[name for name, m in members.items() if m.mode & 0o100])
+    repo.commit({}, executable=executable)
 
     packages = lend_pytest(lab)
     # click's tests ask for its installed version. The code itself comes from the staged tree.
@@ -42,6 +38,17 @@ def click_project(lab, folder):
     _let_everyone_read(packages)
     path = f'"$PWD/src":{shlex.quote(str(packages))}'
     return Project(repo, f"LANG=C.UTF-8 PYTHONPATH={path} python3 -S -m pytest")
+
+
+def source_of(name, folder):
+    """Download an installed package's source. Returns its files, and the executable ones' names."""
+    version = metadata.version(name)
+    download = ["download", "--quiet", "--no-deps", "--no-binary", name, "--dest", folder]
+    subprocess.run([sys.executable, "-m", "pip", *download, f"{name}=={version}"], check=True)
+    with tarfile.open(folder / f"{name}-{version}.tar.gz") as archive:
+        members = {m.name.partition("/")[2]: m for m in archive if m.isfile()}
+        files = {path: archive.extractfile(m).read() for path, m in members.items()}
+    return files, [path for path, m in members.items() if m.mode & 0o100]
 
 
 def lend_pytest(lab):
