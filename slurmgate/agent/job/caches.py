@@ -210,7 +210,7 @@ class Caches:
 
     def _was_warned(self) -> bool:
         """Whether the build was told that time is short, and so may have stopped half way."""
-        return bool(self._runner.warning.account(0))
+        return self._runner.warning.given
 
     def _failure_mark(self, name: str) -> str:
         return self._attempt.folder + "/" + layout.FAILED_CACHE + name

@@ -2,7 +2,8 @@
 
 Slurm is told to send CARRIER to the supervisor in its place. So a warning of TERM is never taken
 for a cancel, and the supervisor knows when the workload was warned. A warned workload may save its
-state and exit 0 with its work undone, so its exit status is no verdict.
+state and exit 0 with its work undone, so its exit status is no verdict. USR1 and USR2 are the
+exception: they do not ask a program to stop, and mean whatever the workload says they do.
 """
 
 import contextlib
@@ -13,6 +14,7 @@ from typing import List, Optional
 
 CARRIER = "URG"  # ignored by default, and nothing else sends it to a batch script
 
+_USER_DEFINED = ("USR1", "USR2", "10", "12")
 _NO_STEPS = 1
 _RELAY_TIMEOUT = 20
 
@@ -21,7 +23,7 @@ class LimitWarning:
     def __init__(self, name: Optional[str], relay: List[str], folder: str) -> None:
         """`relay` is a command that signals the job's steps. With none, the workload gets it."""
         self._name, self._relay, self._folder = name, relay, folder
-        self._due = self._given = False
+        self._due = self.given = False
         if name:
             signal.signal(getattr(signal, "SIG" + CARRIER), self._on_carrier)
 
@@ -34,9 +36,9 @@ class LimitWarning:
             return
         self._due, name = False, self._name
         if self._relay:
-            self._given |= self._signal_steps()
+            self.given |= self._signal_steps()
             return
-        self._given = True
+        self.given = True
         with contextlib.suppress(OSError):
             os.kill(pid, int(name) if name.isdigit() else getattr(signal, "SIG" + name))
 
@@ -51,7 +53,7 @@ class LimitWarning:
 
     def account(self, status: int) -> Optional[str]:
         """Say why the workload's exit status is no verdict, or return None if it is one."""
-        if not self._given:
+        if not self.given or self._name in _USER_DEFINED:
             return None
         return (
             "The workload was warned with signal {}, as --signal asks, and then exited {}. "

@@ -72,5 +72,6 @@ def test_int_reaches_a_workload_in_another_container(attempt, tmp_path):
     if subprocess.run([*container, "true"], check=False).returncode:
         pytest.skip("needs user namespaces")
     made = attempt(SAVES, sibling=str(tmp_path / "exchange"), **ONCE_IT_HANGS)
-    made.spawn([*container, "sh", MAIN, tmp_path / "exchange"])
+    # A test run in the background has INT ignored, which no container's first process has.
+    made.spawn([*container, "env", "--default-signal=INT", "sh", MAIN, tmp_path / "exchange"])
     assert (made.finish(), made.record()["cause"], made.log()) == (143, "time_limit", b"saved\n")

@@ -1,4 +1,4 @@
-"""The warning that --signal asks for reaches the workload, and is never a pass or a cancel."""
+"""The warning that --signal asks for reaches the workload, and is never taken for a cancel."""
 
 import signal
 
@@ -17,13 +17,20 @@ def warned(made, **options):
     return job
 
 
-@pytest.mark.parametrize("name", ["TERM", "INT", "USR1", "XCPU", "40"])
+@pytest.mark.parametrize("name", ["TERM", "INT", "XCPU", "40"])
 def test_a_workload_that_saves_its_state_and_exits_0_has_run_out_of_time(attempt, name):
     made = attempt(SAVES.format(name), warning=name)
     assert warned(made).wait() == 143
     assert made.log() == b"up\nsaved\n"
     assert made.record()["cause"] == "time_limit"
     assert f"signal {name}, as --signal asks, and then exited 0" in made.record()["detail"]
+
+
+@pytest.mark.parametrize("name", ["USR1", "USR2", "10", "12"])
+def test_after_a_user_defined_signal_the_exit_status_stands(attempt, name):
+    made = attempt(SAVES.format(name), warning=name)
+    assert warned(made).wait() == 0
+    assert (made.log(), made.record()["cause"]) == (b"up\nsaved\n", "exited")
 
 
 def test_a_cancel_is_still_a_cancel_when_the_warning_is_term(attempt):

@@ -88,7 +88,7 @@ SCRIPT = "#SBATCH --mem=2G\n#SBATCH --gres=gpu:2\nmake check\n"
         ("--env A=1 --min-tests 5 --nodes 2 --detach --controller-timeout 9h", "", True),
         ("--memory 1G --partition p --time-limit 5m", "memory placements time_limit", True),
         ("--constraint fast --artifact * --retries 2", "constraint artifacts retries", True),
-        ("-- true", "command script sbatch_args", False),
+        ("-- true", "command script", False),
         ("--env A=2", "env", False),
         ("--env PYTEST_ADDOPTS=--co", "env", False),
         ("--secret HOME", "secrets", False),

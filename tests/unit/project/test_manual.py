@@ -66,7 +66,11 @@ def named_files(table):
     for key, value in table.items():
         if isinstance(value, dict):
             files |= named_files(value)
-        elif key in ("script", "build"):
+        elif key == "key_files":
+            files |= {pattern.replace("*", "a"): "" for pattern in value}
+        elif key == "workdir":
+            files[f"{value}/README"] = ""
+        elif key == "script" or (key == "build" and "key_files" not in table):
             files[value] = "#!/bin/sh\ntrue\n"
         elif key == "template":
             jobs = [text for page in PAGES for text in blocks(page, "yaml") if "kind: Job" in text]
