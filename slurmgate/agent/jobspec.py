@@ -59,7 +59,9 @@ class JobSpec(NamedTuple):
     keep_tree: bool
     caches: Sequence[CacheSpec] = ()
     workdir: str = ""  # the folder of the tree in which the workload runs
-    scope: str = ""  # of an approved commit; other runs share the root's images and job cache
+    scope: str = ""  # if approved or confined; other runs share the root's images and job cache
+    confine: bool = False
+    mounts: Sequence[str] = ()  # more folders for a confined workload
 
     @property
     def patterns(self) -> List[str]:
@@ -87,6 +89,7 @@ def read(attempt_folder: str) -> JobSpec:
         fields.setdefault("overtime", [])
         fields.setdefault("workdir", "")
         fields.setdefault("scope", "")
+        fields = {"confine": False, "mounts": [], **fields}
         image = fields["image"]
         fields["image"] = ImageSpec(*(image[name] for name in ImageSpec._fields)) if image else None
         fields["caches"] = [CacheSpec(**cache) for cache in fields.get("caches", ())]

@@ -15,7 +15,7 @@ SOURCES = "sources"  # the source cache (see cache.py)
 IMAGES = "images"  # built images, each named by its SHA-256
 CACHE = "cache"  # for the workloads' own use, as SLURMGATE_JOB_CACHE
 BUILT_CACHES = "caches"  # what the builds of [caches.NAME] made (see cachestore.py)
-SCOPES = "scopes"  # a folder for each approved pull request, with IMAGES and a CACHE of its own
+SCOPES = "scopes"  # folders with IMAGES and a CACHE: one a pull request, and for confined runs
 RUNS = "runs"  # one folder for each run key
 
 # In a run's folder.
@@ -40,7 +40,7 @@ CLAIM = "claim"  # mark: the one job that may run, or CLOSED and why none will
 CLOSED = "closed:"
 STARTED = "started-"  # + shard; mark: the shard has started, which it can do only once
 HAS_SECRETS = "has-secrets-"  # + shard; mark: the shard has read the secrets
-SCRATCH = "scratch-"  # + shard; the /tmp of its container
+SCRATCH = "scratch-"  # + shard; the /tmp of its container, or those of its confined commands
 BASH_ENV = "bash-env-"  # + shard; what its shells read in place of the account's $BASH_ENV
 LOG = "log-"  # + shard.segment; the masked log
 EXIT = "exit-"  # + shard; how the shard ended

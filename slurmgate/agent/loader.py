@@ -28,7 +28,7 @@ class MemoryImporter:
 
 
 def launch(sources: Dict[str, str], program: bytes) -> None:
-    """Run the server, the keeper or the supervisor.
+    """Run the server, the keeper, a trial of confinement or the supervisor.
 
     `program` is the agent's own text, and is given only when it was started over a connection.
     """
@@ -37,5 +37,7 @@ def launch(sources: Dict[str, str], program: bytes) -> None:
         importlib.import_module(PACKAGE + ".server").serve(program)
     elif sys.argv[1] == "--keep":
         sys.exit(importlib.import_module(PACKAGE + ".job.keeper").main(sys.argv[2:]))
+    elif sys.argv[1] == "--try-confinement":
+        sys.exit(importlib.import_module(PACKAGE + ".job.confinement").main(sys.argv[2:]))
     else:
         sys.exit(importlib.import_module(PACKAGE + ".job.supervisor").main(sys.argv[1:]))

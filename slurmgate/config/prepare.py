@@ -12,6 +12,7 @@ from attrs import evolve, field, frozen
 from slurmgate.config import (
     approved,
     caches,
+    confinement,
     directives,
     paths,
     provenance,
@@ -101,6 +102,7 @@ def prepare(
         workload=work,
     )
     plan = _with_settings(plan, settings, work, asked, request.detach)
+    confinement.require_possible(plan)
     values = {} if dry_run else workload.secret_values(plan.workload.secrets, request, invocation)
     known = Provenance(
         overrides=_overrides(plan, project, cluster, request),
@@ -148,7 +150,7 @@ def _with_settings(
     queue_timeout = settings.get("queue_timeout", parse_wait, 1800.0)
     resources.check_begin(asked, queue_timeout)
     longest = (queue_timeout + time_limit * shards + _OVERHEAD) * (retries + 1)
-    return evolve(
+    plan = evolve(
         plan,
         workload=approved.with_allowed_secrets(work, settings, plan.source),
         resources=asked,
@@ -165,6 +167,7 @@ def _with_settings(
         controller_timeout=settings.get("controller_timeout", parse_wait, longest),
         lease=None if detach else settings.get("lease", _lease, DEFAULT_LEASE),
     )
+    return confinement.decide(plan, settings)
 
 
 def needs(project: Project | None, cluster: Cluster, request: Request) -> Plan:

@@ -43,6 +43,8 @@ class Suite(Options):
     caches: Sequence[str] | None = None
     image: Mapping[str, object] | None = None
     git: bool | None = None
+    confine: bool | None = None
+    mounts: Sequence[str] | None = None
     tpu: Mapping[str, object] | None = None
     node_selector: Mapping[str, str] | None = None
     tolerations: Sequence[Mapping[str, object]] | None = None

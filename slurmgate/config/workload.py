@@ -35,7 +35,7 @@ _OWN_CREDENTIALS = re.compile(
 _MAX_SECRETS = _MAX_WORDS = 256 << 10
 _MAX_SHELL_TEXT = 127 << 10  # Linux takes 128 KiB in one argument, and slurmgate adds a few lines
 _identifier = word(r"[A-Za-z_]\w{0,199}", "a variable name of letters, digits and _")
-_mount = word(r"/[^:,\n]*(:/[^:,\n]*(:r[ow])?)?", "written /there, /there:/here or /there:/here:ro")
+mount = word(r"/[^:,\n]*(:/[^:,\n]*(:r[ow])?)?", "written /there, /there:/here or /there:/here:ro")
 
 
 @frozen(kw_only=True)
@@ -155,5 +155,5 @@ def _image(project: Project, settings: Settings, suite: str | None) -> Image | N
         name=None if reuse else name,
         build=project.read_text(build) if build and not reuse else None,
         reuse=reuse,
-        mounts=image.get("mounts", items(_mount), ()),
+        mounts=image.get("mounts", items(mount), ()),
     )

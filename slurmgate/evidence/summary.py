@@ -61,6 +61,7 @@ def _facts(result: Result) -> str:
     facts = {
         "Run": f"{result.run_key} on {result.backend}",
         "Commit": source and f"{source.sha} ({_admission(source)})",
+        "Confined": _confined(result),
         "Not staged": source and source.left_out and str(source.left_out),
         "Overridden": ", ".join(each.name for each in result.overrides or ()) or None,
         "Tests": tests and f"{tests.total} in all, {tests.failed} failed, {tests.skipped} skipped",
@@ -71,6 +72,13 @@ def _facts(result: Result) -> str:
         "Evidence": not result.complete and "incomplete and not sealed",
     }
     return "\n".join(f"- **{name}:** {_text(v)}" for name, v in facts.items() if isinstance(v, str))
+
+
+def _confined(result: Result) -> str | None:
+    """Say so if it was, and also if it was not though the commit is only approved."""
+    if result.workload.get("confine"):
+        return "yes"
+    return "no" if result.source and result.source.admission == "approved" else None
 
 
 def _admission(source: Source) -> str:

@@ -34,6 +34,7 @@ _SLURM_WITH_ACCOUNTING = _Bundle(
 )
 _MUNGE = _Bundle(("munged",), ("munge",))
 _OPENSSH = _Bundle(("sshd", "ssh", "ssh-keygen"), ("openssh-server", "openssh-client"))
+_BUBBLEWRAP = _Bundle(("bwrap",), ("bubblewrap",))
 _MARIADB = _Bundle(("mariadbd",), ("mariadb-server-core",))
 _PYTHON = _Bundle(("python3",), ("python3",))  # the account may be unable to reach our own Python
 _SSHD_HELPERS = ("sshd-session", "sshd-auth")  # since OpenSSH 9.8 and 10.0
@@ -50,7 +51,7 @@ def locate(
     *, accounting: bool, release: str | None, nss_wrapper: bool, progress: Callable[[str], None]
 ) -> LabPrograms:
     slurm = _SLURM_WITH_ACCOUNTING if accounting else _SLURM
-    bundles = [_MUNGE, _OPENSSH, _PYTHON]
+    bundles = [_MUNGE, _OPENSSH, _PYTHON, _BUBBLEWRAP]
     bundles += [_MARIADB] if accounting else []
     bundles += [] if release else [slurm]
     paths: dict[str, Path] = {}

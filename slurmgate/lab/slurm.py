@@ -89,7 +89,7 @@ class SlurmSetup:
             make_folder(root / "spool" / node, 0o755)
         if self.accounting:
             write(root / "etc/slurmdbd.conf", merge(self._slurmdbd_settings(), []), 0o600)
-        for name in (*CLIENTS, "python3"):
+        for name in (*CLIENTS, "python3", "bwrap"):
             self._expose(name, self.programs.paths[name])
 
     def switch_off_cgroups(self, version: str) -> None:

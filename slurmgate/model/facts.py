@@ -34,6 +34,8 @@ def workload(plan: Plan) -> Facts:
         caches=codec.plain(work.caches),
         workdir=work.workdir,
         git=work.git,
+        confine=work.confine,
+        mounts=work.mounts,
     )
 
 

@@ -83,6 +83,8 @@ class Workload:
     caches: tuple[Cache, ...] = ()
     workdir: str | None = None  # a folder of the tree; None for its root
     git: bool = False  # whether the tree has a .git
+    confine: bool = False
+    mounts: tuple[str, ...] = ()  # more folders, if it is confined
 
 
 @frozen(kw_only=True)

@@ -73,7 +73,9 @@ def job_spec(plan: Plan, launch: Launch, folder: str, nonce: str, attempt: int) 
         keep_tree=plan.keep_tree,
         caches=[_cache_spec(plan, launch, cache) for cache in plan.workload.caches],
         workdir=plan.workload.workdir or "",
-        scope=plan.source.scope.name if plan.source.scope.is_approved else "",
+        scope=_own_scope(plan),
+        confine=plan.workload.confine,
+        mounts=plan.workload.mounts,
     )
 
 
@@ -88,6 +90,14 @@ def job_files(
     }
     present = {name: text for name, text in optional.items() if text}
     return {layout.SPEC: jobspec.encode(spec), **present, **launch.files}
+
+
+def _own_scope(plan: Plan) -> str:
+    """Name the scope of a job that shares no job cache with unconfined jobs, which might run it."""
+    scope = plan.source.scope
+    if scope.is_approved:
+        return scope.name
+    return f"confined-{scope.name}" if plan.workload.confine else ""
 
 
 def _image_spec(plan: Plan, folder: str) -> ImageSpec | None:
@@ -107,7 +117,11 @@ def _cache_spec(plan: Plan, launch: Launch, cache: Cache) -> CacheSpec:
     """Describe a cache's build. All that the build is given is part of the cache's identity."""
     work = plan.workload
     build = Workload(
-        shell=cache.build, setup=_setup_of_a_build(work), env=work.env, image=work.image
+        shell=cache.build,
+        setup=_setup_of_a_build(work),
+        env=work.env,
+        image=work.image,
+        mounts=work.mounts,
     )
     setup, argv = _commands(evolve(plan, workload=build), "")
     # The node adds the image's digest, which is the same whether it was built or reused.
@@ -118,7 +132,7 @@ def _cache_spec(plan: Plan, launch: Launch, cache: Cache) -> CacheSpec:
         return hashlib.sha256(codec.canonical([*named_by, scope])).hexdigest()
 
     scope = plan.source.scope
-    own = identity(scope.name if scope.is_approved else scope == REVIEWED)
+    own = identity(scope == REVIEWED or _own_scope(plan) or False)
     reviewed = identity(True) if scope.is_approved else ""
     return CacheSpec(cache.name, own, cache.key_files, setup, argv, cache.secrets, reviewed)
 

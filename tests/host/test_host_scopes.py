@@ -10,6 +10,7 @@ key_files = ["deps.txt"]
 build = 'cp deps.txt "$SLURMGATE_JOB_CACHE_ENV"'
 
 [suites.unit]
+confine = false
 caches = ["env"]
 command = 'cd "$SLURMGATE_JOB_CACHE"; echo "found: $(ls)."; touch "$SLURMGATE_JOB_KEY"'
 """

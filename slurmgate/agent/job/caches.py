@@ -18,6 +18,7 @@ from ..jobspec import CacheSpec
 from ..manifest import ManifestEntry
 from . import containers, heartbeat, inventory, keyfiles
 from .attempt import JobAttempt
+from .confinement import Folders
 from .images import ImagePreparer
 from .log import Log
 from .runner import InterruptedJobError, Runner
@@ -206,7 +207,8 @@ class Caches:
         # Without SSH, the job may have inherited a secret from the controller.
         withheld = " ".join(name for name in around.secrets if name not in spec.secrets)
         enter = ["bash", "-c", _IN_FOLDER, "slurmgate", places.work, withheld]
-        return self._runner.run(enter + spec.setup + argv, variables)
+        folders = Folders(places.work, [places.work, places.cache, content])
+        return self._runner.run(enter + spec.setup + argv, variables, folders=folders)
 
     def _was_warned(self) -> bool:
         """Whether the build was told that time is short, and so may have stopped half way."""

@@ -9,6 +9,7 @@ import os
 import re
 import shlex
 import shutil
+import stat
 from typing import Dict, Iterable, List, Optional, Set
 
 from .. import files, layout
@@ -37,15 +38,19 @@ _DUMP = (
 )
 
 
-def are_used(words: List[str], work: str, entries: Iterable[ManifestEntry]) -> bool:
+def are_used(
+    words: List[str], work: str, entries: Iterable[ManifestEntry], trusted: bool = True
+) -> bool:
     """Whether a command, or a shell file that it names directly or not, seems to use modules.
 
-    A file of the tree is known by its last name alone, since scripts compute their folders.
+    A file of the tree is known by its last name alone, since scripts compute their folders. Unless
+    the tree is `trusted`, neither its links nor its texts lead to a file outside it.
     """
     in_tree: Dict[str, List[str]] = {}
     for entry in entries:
         path = entry.path.decode("utf-8", "surrogateescape")
-        in_tree.setdefault(path.rpartition("/")[2], []).append(path)
+        if trusted or stat.S_ISREG(int(entry.mode, 8)):
+            in_tree.setdefault(path.rpartition("/")[2], []).append(path)
     texts = [" ".join(words)]
     seen: Set[str] = set()
     for text in texts:  # the list grows as files are read
@@ -53,7 +58,8 @@ def are_used(words: List[str], work: str, entries: Iterable[ManifestEntry]) -> b
             return True
         for word in dict.fromkeys([*words, *_WORD.findall(text)]):
             paths = [work + "/" + path for path in in_tree.get(word.rpartition("/")[2], [])]
-            paths.append(files.wire(os.path.expanduser(os.path.expandvars(files.native(word)))))
+            if trusted or text is texts[0]:
+                paths.append(files.wire(os.path.expanduser(os.path.expandvars(files.native(word)))))
             for path in paths:
                 if path.startswith("/") and path not in seen and len(texts) < _MAX_FILES:
                     seen.add(path)

@@ -3,6 +3,7 @@
 import contextlib
 import errno
 import os
+import re
 import signal
 from typing import Callable, Dict, List, Optional, Set, Tuple, TypeVar
 
@@ -122,7 +123,16 @@ def send(process: Process, signal_number: int) -> None:
             os.kill(process[0], signal_number)
 
 
+def eldest_child(pid: int) -> Optional[int]:
+    statuses = ((each, _status(each)) for each in _all_ids())
+    children = [(status[1], each) for each, status in statuses if status and status[0] == pid]
+    return min(children)[1] if children else None
+
+
 def ignores(process: Process, signal_number: int) -> bool:
+    """Whether it has asked to. The first process of a pid namespace does so unless it asks."""
+    if re.search(rb"\nNSpid:\t.*\t1\n", _read(process[0], "status")):
+        return not _in_set(process[0], _CAUGHT, signal_number)
     return _in_set(process[0], _IGNORED, signal_number)
 
 

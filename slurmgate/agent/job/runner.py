@@ -11,6 +11,7 @@ from typing import Any, Callable, Dict, List, Optional, Set, Union
 from .. import files
 from . import processes
 from .attempt import JobAttempt
+from .confinement import Folders, Sandbox
 from .log import Log
 from .overtime import Overtime
 from .stopwatch import Stopwatch
@@ -39,6 +40,8 @@ class Runner:
         self._marker = processes.marker(attempt.spec.nonce, attempt.spec.attempt, attempt.shard)
         self._own = dict(os.environ, **{processes.MARKER: self._marker})
         self.inherited = dict(self._own)  # the environment of all but quiet commands
+        self.sandbox: Optional[Sandbox] = None  # once it is set, they run only in there
+        self._child_is_confined = False
         self._stopwatch, self._last_answer = Stopwatch(), 0.0
         self._began = self._next_look = time.monotonic()
         self._next_listing = self._next_lease_look = self._began
@@ -63,16 +66,25 @@ class Runner:
         variables: Dict[str, str],
         quiet: bool = False,
         timeout: float = float("inf"),
+        folders: Optional[Folders] = None,
     ) -> int:
-        """Run a command into the log, and return its exit status as a shell would."""
+        """Run a command into the log, and return its exit status as a shell would.
+
+        `folders` are those that it gets if the job is confined.
+        """
         self.check()
         deadline = self._stopwatch.read() + timeout
         environment = dict(self._own if quiet else self.inherited)
         environment.update({name: files.native(value) for name, value in variables.items()})
+        sandbox = None if quiet else self.sandbox
+
+        def start() -> "Union[subprocess.Popen[bytes], int]":
+            if sandbox:
+                return sandbox.start(argv, variables, folders or Folders(), self._output_end)
+            return self._start(argv, environment, quiet)
+
         try:
-            child = processes.start_patiently(
-                lambda: self._start(argv, environment, quiet), self.sleep
-            )
+            child = processes.start_patiently(start, self.sleep)
         except OSError as error:
             if not processes.is_shortage(error):
                 raise
@@ -80,10 +92,10 @@ class Runner:
             raise InterruptedJobError("node_error", detail) from None
         if isinstance(child, int):
             return child
-        self._child = child
+        self._child, self._child_is_confined = child, bool(sandbox)
         while child.poll() is None:
             if not quiet:  # a quiet command is slurmgate's own
-                self.warning.pass_on(child.pid)
+                self.warning.pass_on(self._first_process)
                 if self._overtime.is_used_up(self._stopwatch.read()) and child.poll() is None:
                     raise InterruptedJobError("time_limit")
             self._pump(max(self._next_look - time.monotonic(), 0))
@@ -113,6 +125,13 @@ class Runner:
             advice = _advice(argv[0], files.native(self._attempt.workdir), error)
             self._log.note("cannot start {}: {}. {}".format(argv[0], error.strerror, advice))
             return 127 if isinstance(error, FileNotFoundError) else 126
+
+    def _first_process(self) -> Optional[int]:
+        """Return the running command's own process. A confined one has two of bwrap's above it."""
+        pid = self._child.pid if self._child and self._child.returncode is None else None
+        for _ in range(2 if self._child_is_confined else 0):
+            pid = pid and processes.eldest_child(pid)
+        return pid
 
     def sleep(self, seconds: float) -> None:
         deadline = time.monotonic() + seconds
@@ -238,9 +257,11 @@ class Runner:
     def _on_signal(self, number: int, frame: Any) -> None:
         if number in _ENDING_SIGNALS:
             self._signalled = True
-        elif number in _FORWARDED_SIGNALS and self._child and self._child.returncode is None:
-            with contextlib.suppress(OSError):
-                os.kill(self._child.pid, number)
+        elif number in _FORWARDED_SIGNALS:
+            pid = self._first_process()
+            if pid:
+                with contextlib.suppress(OSError):
+                    os.kill(pid, number)
 
 
 def _advice(program: str, folder: str, error: OSError) -> str:

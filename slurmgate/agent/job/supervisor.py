@@ -19,6 +19,7 @@ from ..manifest import ManifestEntry
 from . import failures, gitdir, images, inheritance, modules, reports, startup
 from .attempt import NO_FOLDER, NOT_CHOSEN, NOT_WRITABLE, JobAttempt
 from .caches import Caches, FailedBuildError, Surroundings
+from .confinement import CannotConfineError, Folders, Sandbox
 from .log import Log
 from .runner import InterruptedJobError, Runner
 from .sidecar import Sidecar
@@ -148,6 +149,8 @@ class ShardSupervisor:
         variables = self._variables()
         if not self._sidecar:  # which has the environment of its own container
             self._prepare_environment(variables, entries)
+        if self._spec.confine:
+            self._confine()
         argv, image = self._spec.argv, None
         if self._spec.image:
             image = images.ImagePreparer(self._spec.image, attempt, self._runner, self._log)
@@ -168,7 +171,23 @@ class ShardSupervisor:
             argv = image.enter(argv, variables, built)
         if self._sidecar:
             return self._sidecar.run(self._spec.setup + argv, variables, attempt.workdir)
-        return self._runner.run(self._spec.setup + argv, variables)
+        writable = [attempt.work, variables["SLURMGATE_JOB_CACHE"]]
+        folders = Folders(attempt.workdir, writable, list(built.values()))
+        return self._runner.run(self._spec.setup + argv, variables, folders=folders)
+
+    def _confine(self) -> None:
+        """Have every command from now on run in a sandbox, or else refuse to go on."""
+        attempt, spec, runner = self._attempt, self._spec, self._runner
+        scratch = layout.scratch(attempt.folder, attempt.shard)
+        guard = layout.numbered(attempt.folder, layout.BASH_ENV, attempt.shard)
+        read = list(filter(files.exists, (attempt.folder + "/" + layout.SCRIPT, guard)))
+        try:
+            runner.sandbox = Sandbox(
+                attempt.root, scratch, spec.mounts, runner.inherited, spec.export[1:], read
+            )
+        except CannotConfineError as error:
+            raise InterruptedJobError("refused", str(error)) from None
+        self._log.note("confined to the tree, the caches and the suite's mounts")
 
     def _prepare_tree(self) -> List[ManifestEntry]:
         """Copy the shard's tree and check it, since a purged file could hide a failing test."""
@@ -196,7 +215,8 @@ class ShardSupervisor:
             runner.inherited = inheritance.narrowed(runner.inherited, spec.export[1:])
         runner.inherited.pop(commands.INHERITED, None)
         new_login = spec.export[:1] == ["NONE"]
-        if new_login or modules.are_used(spec.setup + on_the_node, attempt.work, tree):
+        words = spec.setup + on_the_node
+        if new_login or modules.are_used(words, attempt.work, tree, not spec.confine):
             login = modules.read_login(runner, self._log, attempt.folder)
             if new_login or modules.are_in(login):
                 runner.inherited = modules.merged(runner.inherited, login)

@@ -10,7 +10,7 @@ import contextlib
 import os
 import signal
 import subprocess
-from typing import List, Optional
+from typing import Callable, List, Optional
 
 CARRIER = "URG"  # ignored by default, and nothing else sends it to a batch script
 
@@ -30,9 +30,10 @@ class LimitWarning:
     def _on_carrier(self, number: int, frame: object) -> None:
         self._due = True
 
-    def pass_on(self, pid: int) -> None:
-        """Give the warning, if one has come, to the workload whose first process is `pid`."""
-        if not self._due or not self._name:
+    def pass_on(self, first_process: Callable[[], Optional[int]]) -> None:
+        """Give the warning, if one has come, to the workload, once that has a process."""
+        pid = first_process() if self._due else None
+        if not pid or not self._name:
             return
         self._due, name = False, self._name
         if self._relay:
