@@ -43,16 +43,21 @@ def resume(
     *,
     output: PathLike | None = None,
     controller_timeout: Duration | None = None,
+    wait: Duration | None = None,
     signing_key: str | bytes | None = None,
     on_event: Notify | None = None,
 ) -> Result:
-    """Follow a run that is detached, or whose controller died, to its end."""
+    """Follow a run that is detached, or whose controller died, to its end.
+
+    With `wait`, return by then with `still_going` set, and never cancel the run.
+    """
     return _call(
         cluster,
         lambda controller: controller.resume(
             run_key,
             output=output,
             controller_timeout=controller_timeout,
+            wait=wait,
             signing_key=signing_key,
             on_event=on_event,
         ),

@@ -1,5 +1,6 @@
 """What the controller knows of one attempt. The monitor keeps it current, and back ends read it."""
 
+import math
 from collections.abc import Sequence
 
 import trio
@@ -15,9 +16,10 @@ from slurmgate.workspace.staging import Stager
 
 @frozen(kw_only=True)
 class StartOptions:
-    """What only `run` knows about starting an attempt."""
+    """What only the command knows about starting and following an attempt."""
 
     detach: bool = False
+    leave_at: float = math.inf  # from then on, stop following once nothing is due
     avoided_nodes: Sequence[str] = ()
     waited: float = 0.0  # how much of the queue timeout went on acquiring a machine
     stager: Stager | None = None  # for a back end that needs the attempt on several hosts
@@ -40,6 +42,7 @@ class Attempt:
         self.jobs: Sequence[Job] = ()
         self.scheduler_error: str | None = None  # why the last query failed, if it did
         self.refusal = ""  # the limit that keeps the scheduler from taking a job for now
+        self.at_rest = False  # whether the back end has nothing to do for now, but wait
         self.news, self.news_at = 1, trio.current_time()
         self._news_seen = 0
         self._changed = trio.Event()
@@ -102,6 +105,13 @@ class Attempt:
 
     def see_scheduler_error(self, error: str) -> None:
         self.scheduler_error = error
+        self._announce()
+
+    def rest(self) -> None:
+        """Say that the back end has done all that is due, so the run may be left to itself."""
+        if not self.at_rest:
+            self.at_rest = True
+            self._announce()
 
     def see_refusal(self, words: str) -> None:
         self.refusal = words

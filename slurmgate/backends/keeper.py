@@ -59,6 +59,7 @@ async def until_claimed(attempt: Attempt) -> None:
 
 async def until_ended(attempt: Attempt) -> None:
     """Poll until the job has ended. A job killed with its keeper writes no file to watch for."""
+    attempt.rest()
     while True:
         await trio.sleep(_POLL_EVERY)
         if not (await _probe(attempt.folder)).alive:

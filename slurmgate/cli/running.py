@@ -6,6 +6,8 @@ import click
 
 from slurmgate.cli import options
 
+_STILL_GOING = 9
+
 
 @click.command(context_settings={"allow_interspersed_args": False})
 @options.connection
@@ -53,9 +55,10 @@ def run(as_json: bool, dry_run: bool, **flags: Any) -> int:
 @options.connection
 @options.run_key
 @options.controller_timeout
+@options.option("--wait", "DURATION", "Exit 9 if the run is still going then. Never cancel it.")
 @options.output
 @options.as_json
-def resume(as_json: bool, controller_timeout: str | None, **flags: Any) -> int:
+def resume(as_json: bool, controller_timeout: str | None, wait: str | None, **flags: Any) -> int:
     """Attach to a run again and exit with its verdict.
 
     \b
@@ -71,12 +74,13 @@ def resume(as_json: bool, controller_timeout: str | None, **flags: Any) -> int:
             key,
             output=flags["output"],
             controller_timeout=controller_timeout,
+            wait=wait,
             signing_key=values.signing_key(),
             on_event=on_event,
         ),
         as_json,
     )
-    return result.outcome.exit_code
+    return _STILL_GOING if result.still_going else result.outcome.exit_code
 
 
 _deadline = options.option(

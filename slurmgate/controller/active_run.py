@@ -62,6 +62,7 @@ class ActiveRun:
         self._current: tuple[Monitor, Collection] | None = None
         self._last_monitored = 0
         self._must_release = False
+        self._may_cancel = True
         self._unconfirmed: list[SlurmgateError] = []
 
     @property
@@ -84,6 +85,10 @@ class ActiveRun:
         self._expected_digest = digest
         if self._state is State.NEW:
             self._state = State.SEARCHING
+
+    def never_cancel(self) -> None:
+        """From now on, a signal or an error leaves the run going."""
+        self._may_cancel = False
 
     async def find(self) -> RunFolder | None:
         if (place := await self.backend.find(self.key)) is None:
@@ -203,8 +208,8 @@ class ActiveRun:
         self.recorder.set_attempt(
             attempt.job_summaries(), collection.tests, collection.omissions, attempt.image_digest
         )
-        detached = self._state is State.DETACHED
-        judged = verdict.DETACHED if detached else monitor.judge(collection.tests)
+        left = verdict.DETACHED if self._may_cancel else verdict.STILL_GOING
+        judged = left if self._state is State.DETACHED else monitor.judge(collection.tests)
         self.recorder.set_verdict(judged, complete=self._state is State.COLLECTED)
 
     async def release(
@@ -263,6 +268,9 @@ class ActiveRun:
             except KeyInUseError:
                 raise  # the run on the cluster is another request's
             except SlurmgateError as error:
+                if not self._may_cancel:
+                    self.recorder.set_verdict(verdict.of_error(error))
+                    raise
                 await self._fail(error)
 
     @contextlib.asynccontextmanager
@@ -273,8 +281,12 @@ class ActiveRun:
         except SlurmgateError:
             raise
         except BaseException:
-            with trio.CancelScope(shield=True):
-                await self._wind_up(Stop(Cause.CANCEL), CANCEL_GRACE)
+            if self._may_cancel or self._last_attempt_has_ended:
+                with trio.CancelScope(shield=True):
+                    await self._wind_up(Stop(Cause.CANCEL), CANCEL_GRACE)
+            elif self._run:
+                self._state = State.DETACHED
+                self.judge()
             raise
 
     async def close_key_and_cancel(self, run: RunFolder | None) -> RunFolder | None:
@@ -365,6 +377,11 @@ class ActiveRun:
     @property
     def _has_ended(self) -> bool:
         return self._state in (State.ENDED, State.COLLECTED)
+
+    @property
+    def _last_attempt_has_ended(self) -> bool:
+        staged = self._run.attempts if self._run else ()
+        return self._has_ended and self._last_monitored >= max(staged, default=0)
 
     def _retry_is_left(self) -> bool:
         assert self._current

@@ -114,10 +114,14 @@ class Controller:
         *,
         output: PathLike | None = None,
         controller_timeout: Duration | None = None,
+        wait: Duration | None = None,
         signing_key: str | bytes | None = None,
         on_event: Notify | None = None,
     ) -> Result:
-        """Follow a run that is detached, or whose controller died, to its end."""
+        """Follow a run that is detached, or whose controller died, to its end.
+
+        With `wait`, return by then with `still_going` set, and never cancel the run.
+        """
         arguments.evidence(output, signing_key)
         timeout = (
             None
@@ -131,6 +135,7 @@ class Controller:
             timeout,
             signing_key,
             arguments.listener(on_event),
+            wait=None if wait is None else checked("wait", wait, parse_duration),
         )
 
     async def attach(

@@ -34,7 +34,7 @@ class Monitor:
         self._explained: set[str] = set()
 
     async def follow(self, log: LogReader) -> bool:
-        """Start the attempt and follow it. Returns True once it has ended, False if it detached."""
+        """Start the attempt and follow it. Returns True once it has ended, False if it was left."""
         attempt = self.attempt
         snapshot = await attempt.look()
         if not snapshot.claimed:
@@ -45,6 +45,7 @@ class Monitor:
             tasks.start_soon(self._report_progress, log)
             if trio.current_time() < attempt.queue_deadline or snapshot.claimed:
                 tasks.start_soon(self._start, tasks.cancel_scope)
+            tasks.start_soon(self._leave_in_time, tasks.cancel_scope)
             await self._wait_until_over()
             tasks.cancel_scope.cancel()
         stop, jobs = self._why_stopped, attempt.jobs
@@ -58,7 +59,8 @@ class Monitor:
             if all(job.stage.ended for job in jobs):
                 return True
             stop = attempt.snapshot.stop or Stop(Cause.OVER)  # for a duplicate or a requeued job
-        assert stop
+        if stop is None:
+            return False  # the time to wait is up
         await self._cancel_or_give_up(stop)
         return True
 
@@ -159,6 +161,22 @@ class Monitor:
         except CannotStartError as error:
             await self._close(error.stop)
 
+    async def _leave_in_time(self, following: trio.CancelScope) -> None:
+        """Stop following at `leave_at`, but first ask the scheduler and do all that is due."""
+        attempt = self.attempt
+        await trio.sleep_until(attempt.options.leave_at)
+        with trio.move_on_after(_LAST_LOOK):
+            while self._queue_timeout_is_due or not (
+                attempt.scheduler_error or (attempt.at_rest and attempt.jobs_are_fresh)
+            ):
+                await attempt.changed()
+        following.cancel()
+
+    @property
+    def _queue_timeout_is_due(self) -> bool:
+        attempt = self.attempt
+        return not attempt.snapshot.claimed and trio.current_time() >= attempt.queue_deadline
+
     async def _wait_until_over(self) -> None:
         """Return when the attempt is stopped or its job has ended. Enforce the queue timeout."""
         attempt = self.attempt
@@ -166,7 +184,7 @@ class Monitor:
             snapshot = attempt.snapshot
             if attempt.jobs_are_fresh and verdict.is_over(snapshot, attempt.jobs):
                 return
-            if not snapshot.claimed and trio.current_time() >= attempt.queue_deadline:
+            if self._queue_timeout_is_due:
                 why = verdict.not_started(attempt.jobs, attempt.scheduler_error, attempt.refusal)
                 await self._close(why)
                 if attempt.snapshot.claimed or self._unwritten_stop:
@@ -283,7 +301,8 @@ class Monitor:
         job = verdict.job_of(attempt.snapshot, attempt.jobs, 0)
         partition, nodes = (job.partition, job.nodes) if job else (None, None)
         attempt.notify(Started(attempt.snapshot.winner, partition, nodes))
-        await self._follow_log(log)
+        if trio.current_time() < attempt.options.leave_at:  # one look fetches no log
+            await self._follow_log(log)
 
     def _explain_odd_state(self) -> None:
         """Say once why a job neither runs nor ends, as with a stuck epilog."""

@@ -192,6 +192,7 @@ class Recorder:
             exit_code=judged.exit_code,
             shards=judged.shards,
             complete=complete and judged.final,
+            still_going=judged.still_going,
         )
 
     def set_plan(

@@ -1,10 +1,12 @@
 """`resume`: follow a run that exists on the cluster, from its key alone."""
 
+import math
 import os
 from pathlib import Path
 
 import trio
 
+from slurmgate.backends.attempt import StartOptions
 from slurmgate.controller import records, trust, verdict
 from slurmgate.controller.active_run import ActiveRun, State
 from slurmgate.controller.context import Context
@@ -14,6 +16,7 @@ from slurmgate.model.errors import InfrastructureError, InputError, KeyInUseErro
 from slurmgate.model.events import Notice, Notify, Phase
 from slurmgate.model.request import PathLike
 from slurmgate.model.result import Result
+from slurmgate.model.units import duration_text
 
 
 async def resume(
@@ -24,22 +27,29 @@ async def resume(
     signing_key: str | bytes | None,
     on_event: Notify,
     task_status: trio.TaskStatus[Recorder] = trio.TASK_STATUS_IGNORED,
+    wait: float | None = None,
 ) -> Result:
     active = rejoin(context, key, output, signing_key, on_event)
     async with active.recorder.sealing():
         task_status.started(active.recorder)
         active.recorder.announce()
-        await follow_existing(active, timeout)
+        await follow_existing(active, timeout, wait=wait)
     return active.recorder.result_unless_refused()
 
 
 async def follow_existing(
-    active: ActiveRun, timeout: float | None, digest: str | None = None
+    active: ActiveRun, timeout: float | None, digest: str | None = None, wait: float | None = None
 ) -> None:
-    """Follow the run to its end. With a digest, it must be the run of that request."""
-    recorder, key = active.recorder, active.key
+    """Follow the run to its end. With a digest, it must be the run of that request.
 
-    # 1. Find the run. A signal from here on cancels it.
+    With `wait`, leave it going after that many seconds, on a signal, and on an error.
+    """
+    recorder, key = active.recorder, active.key
+    options = StartOptions(leave_at=math.inf if wait is None else trio.current_time() + wait)
+    if wait is not None:
+        active.never_cancel()
+
+    # 1. Find the run. Without `wait`, a signal from here on cancels it.
     active.notify(Phase("connect"))
     active.expect_existing(digest)
     async with active.cancelling_on_signal():
@@ -70,12 +80,21 @@ async def follow_existing(
     async with active.cancelling_on_exit(timeout or plan.controller_timeout):
         async with active.renewing_lease(None):
             for number in run.attempts:
-                await active.monitor(plan, number)
+                await active.monitor(plan, number, options)
                 if active.state is State.ENDED:
                     await active.collect()
                 active.judge()
+                if active.state is State.DETACHED:
+                    _warn_of_lease(active, plan.lease)
+                    return
         await active.release()
     await active.tidy()
+
+
+def _warn_of_lease(active: ActiveRun, lease: float | None) -> None:
+    if lease:
+        ends = f"The run was not detached, so it ends after {duration_text(lease)} unattended."
+        active.notify(Notice(ends, warning=True))
 
 
 def rejoin(

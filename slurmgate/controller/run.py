@@ -82,7 +82,7 @@ async def _run_attempts(
     plan = prepared.plan
     read_tree = functools.partial(context.read_tree, prepared)
     stager = Stager(plan, active.backend.launch(plan), prepared.secrets, read_tree, active.notify)
-    number, options = 1, StartOptions()
+    number, options, judged = 1, StartOptions(), _attempts_judged(active.recorder)
     while True:
         # 3. Acquire a machine if the back end rents one, and create the run's folder or join it.
         waited = await active.acquire(plan, number, stager, signature)
@@ -94,7 +94,7 @@ async def _run_attempts(
             numbers = active.staged_attempts(since=number) or [await active.stage(stager, number)]
             for number in numbers:
                 # 5. Submit the job, and monitor it until it ends or is left to `resume`.
-                detaching = detach and number == numbers[-1]
+                detaching = detach and number == numbers[-1] and number > judged
                 options = evolve(options, detach=detaching, stager=stager, waited=waited)
                 await active.monitor(plan, number, options)
                 # 6. Collect the log, the artifacts and the test reports.
@@ -106,7 +106,7 @@ async def _run_attempts(
             return
         # 8. Release the machine, if one was rented.
         await active.release()
-        if detach or not active.may_retry():
+        if (detach and number > judged) or not active.may_retry():
             return
         number += 1
         reason, most = active.recorder.result.reason, plan.retries + 1
@@ -114,6 +114,12 @@ async def _run_attempts(
         if plan.avoid_failed_nodes:
             options = evolve(options, avoided_nodes=(*options.avoided_nodes, *active.failed_nodes))
         await trio.sleep(min(number - 1, 5))
+
+
+def _attempts_judged(recorder: Recorder) -> int:
+    """How many attempts an earlier command saw to their end. `detach` goes on from there."""
+    earlier = recorder.earlier
+    return len(earlier.earlier_attempts) + 1 if earlier and earlier.complete and earlier.jobs else 0
 
 
 async def _earlier_evidence_must_stand(active: ActiveRun, plan: Plan) -> bool:

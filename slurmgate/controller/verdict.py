@@ -25,6 +25,7 @@ class Verdict:
     exit_code: int | None = None
     shards: tuple[Part, ...] = ()
     final: bool = True  # False if a later look may still find the outcome
+    still_going: bool = False  # the run was left to itself on purpose
 
 
 NOT_ENDED = Verdict(
@@ -35,6 +36,13 @@ DETACHED = Verdict(
     Outcome.UNKNOWN,
     "The run is detached. Follow it with `slurmgate resume`, or end it with "
     "`slurmgate finalize --cancel-if-active`.",
+    still_going=True,
+)
+STILL_GOING = Verdict(
+    Outcome.UNKNOWN,
+    "The run is still going. Follow it with `slurmgate resume`, or end it with "
+    "`slurmgate finalize --cancel-if-active`.",
+    still_going=True,
 )
 STOPPED_UNSEEN = Verdict(
     Outcome.UNKNOWN,
@@ -189,7 +197,7 @@ def without_reports(plan: Plan, snapshot: Snapshot, judged: Verdict) -> Verdict 
 
 
 def is_detached(result: Result) -> bool:
-    return (result.outcome, result.reason) == (DETACHED.outcome, DETACHED.reason)
+    return result.still_going
 
 
 def stopped(stop: Stop | None) -> Verdict | None:

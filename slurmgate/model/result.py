@@ -179,6 +179,7 @@ class Result:
     seconds: dict[str, float] = field(factory=dict)  # where the time went, by phase
     cost_usd: float | None = None
     complete: bool = False  # the end was confirmed and the collection finished
+    still_going: bool = False  # left to itself, by `detach` or at the end of a `wait`
     output: Path | None = field(default=None, eq=False)
 
     @property

@@ -95,6 +95,17 @@ def test_finalize_from_another_machine_ends_a_killed_run_and_spares_its_neighbou
     assert not target.leftovers(neighbour)
 
 
+def test_a_look_leaves_a_detached_run_going(target):
+    target.run("sleep 600", "--detach")
+
+    for wait in ("0", "1s"):
+        target.resume("--wait", wait, expect=9)
+        assert target.result()["still_going"]
+
+    target.finalize("--cancel-if-active")
+    assert target.result()["reason"] == "finalize cancelled the run."
+
+
 def test_a_detached_run_is_resumed_to_its_verdict(target):
     target.run("echo once", "--detach")
     assert len(target.result()["jobs"]) == 1

@@ -65,6 +65,7 @@ class HostBackend(PersistentBackend):
     async def _spawn_on_gpus(self, attempt: Attempt, wanted: Gpus) -> None:
         job_id, pauses = _job_id(attempt), backoff.pauses(0.25, 10.0, 1.3)
         while not await keeper.was_spawned(attempt):
+            attempt.at_rest = False
             gpus = await self._pool.suitable(wanted)
             async with self._pool.reserve(gpus, wanted.count) as reserved:
                 if reserved and await keeper.spawn(
@@ -79,6 +80,7 @@ class HostBackend(PersistentBackend):
             job = Job(id=job_id, token=job_id, stage=Stage.WAITING, state="WAITING", reason=reason)
             self._waiting[attempt] = job
             attempt.see_jobs([job], attempt.news)
+            attempt.rest()
             # The pause is random, so that two runs that compete for GPUs stop colliding.
             await trio.sleep(next(pauses) * random.uniform(0.5, 1))
 

@@ -74,6 +74,10 @@ class Submitter:
         )
 
     async def _take(self, step: fallback.Step) -> None:
+        if isinstance(step, fallback.Wait):
+            self._attempt.rest()
+        else:
+            self._attempt.at_rest = False
         match step:
             case fallback.Submit():
                 await self._submit(step)
@@ -191,5 +195,7 @@ class Submitter:
             }
             if losers:
                 await self._cancel(sorted(losers))
+            if jobs:
+                attempt.rest()
             while attempt.jobs is jobs:
                 await attempt.changed()
