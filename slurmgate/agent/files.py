@@ -227,6 +227,21 @@ def store(path: str, data: bytes) -> None:
         raise
 
 
+def keep(path: str, data: bytes) -> None:
+    """Like `store`, in a private folder that is made if need be."""
+    private_folder(native(os.path.dirname(path)))
+    store(path, data)
+
+
+def file_version(path: str) -> Optional[str]:
+    """Return a text that changes whenever the file does. None if it is no readable file."""
+    try:
+        found = fresh_status(locate(path))
+    except OSError:
+        return None
+    return "{0.st_ino} {0.st_size} {0.st_mtime_ns} {0.st_ctime_ns}".format(found)
+
+
 @contextlib.contextmanager
 def regular_file(path: str) -> Iterator[int]:
     """Open a regular file, never a link or a FIFO. Opening makes NFS show new content."""

@@ -23,6 +23,8 @@ _STORED = (
     ("leftover", layout.SOURCES, cache.UPLOAD),
     ("image", layout.IMAGES, re.compile(r"[0-9a-f]{64}$")),
     ("leftover", layout.IMAGES, _LEFTOVER),
+    ("pass", layout.PASSES, re.compile(r"[0-9a-f]{64}$")),
+    ("leftover", layout.PASSES, _LEFTOVER),
     ("leftover", layout.BUILT_CACHES, _LEFTOVER),
     ("leftover", layout.RUNS, _LEFTOVER),
 )

@@ -16,6 +16,7 @@ IMAGES = "images"  # built images, each named by its SHA-256
 CACHE = "cache"  # for the workloads' own use, as SLURMGATE_JOB_CACHE
 BUILT_CACHES = "caches"  # what the builds of [caches.NAME] made (see cachestore.py)
 SCOPES = "scopes"  # folders with IMAGES and a CACHE: one a pull request, and for confined runs
+PASSES = "passes"  # the signed passes that `reuse` looks for (see model/reuse.py)
 RUNS = "runs"  # one folder for each run key
 
 # In a run's folder.
@@ -51,6 +52,7 @@ FAILED_CACHE = "failed-cache-"  # + name; mark: its build's exit status, for the
 ALIVE = "alive"  # with no scheduler: locked while the job lives
 KEEPER_OUTPUT = "keeper.out"  # with no scheduler: what the keeper printed
 ENDED_JOBS = "ended.json"  # the scheduler's last report, kept because the scheduler forgets
+PASS_FILES = "pass-files.json"  # with `reuse`: the digests of what a pass brought back
 NOTE = "note-"  # + one of the names below, `masked`, or a back end's own
 
 STAGED_NOTE = "staged"  # when the attempt was published
@@ -76,6 +78,10 @@ def scoped(root: str, scope: str) -> str:
 
 def image(root: str, digest: str) -> str:
     return "/".join((root, IMAGES, digest))
+
+
+def passed(root: str, key: str) -> str:
+    return "/".join((root, PASSES, key))
 
 
 def attempt(run_folder: str, number: int) -> str:

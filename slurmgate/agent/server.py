@@ -41,6 +41,8 @@ OPERATIONS: Dict[str, Operation] = {
         files.mark,
         files.touch,
         files.store,
+        files.keep,
+        files.file_version,
         files.remove,
         runs.create_run,
         runs.read_run,

@@ -7,7 +7,7 @@ from slurmgate.model.plan import Plan
 
 POD_OPTIONS = ("tpu", "node_selector", "tolerations")
 
-_WITHOUT_A_FLAG = ("sbatch_args", "image", "caches", *POD_OPTIONS)
+_WITHOUT_A_FLAG = ("sbatch_args", "image", "caches", "reuse", *POD_OPTIONS)
 
 
 def require_only(plan: Plan, honoured: Collection[str]) -> None:
@@ -40,6 +40,7 @@ def _asked(plan: Plan) -> dict[str, object]:
         "avoid_failed_nodes": plan.avoid_failed_nodes,
         "keep_tree": plan.keep_tree,
         "caches": plan.workload.caches,
+        "reuse": plan.reuse and not plan.no_reuse,
         "image": plan.workload.image,
         **{name: getattr(resources, name) for name in POD_OPTIONS},
     }

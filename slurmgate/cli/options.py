@@ -165,6 +165,7 @@ workload = group(
         "Whether skipped tests may pass. They may by default.",
     ),
     option("--keep-tree/--no-keep-tree", None, "Leave the tree on the cluster afterwards."),
+    option("--no-reuse", None, "Run the job even if an earlier pass could stand for it."),
 )
 
 controller_timeout = option(

@@ -65,7 +65,8 @@ def verify(
         if result.source and result.source.admission == "worktree":
             commit = f"the work tree {result.source.tree} on top of {commit}"
         how = "signed and intact" if public_key else "intact, with no signature checked"
-        click.echo(printable(f"{result.outcome}: {commit}, run {result.run_key}. It is {how}."))
+        run = result.run_key + (f", reusing {result.reused_from}" if result.reused_from else "")
+        click.echo(printable(f"{result.outcome}: {commit}, run {run}. It is {how}."))
     return result.outcome.exit_code
 
 

@@ -30,7 +30,7 @@ from slurmgate.model.result import Override, Source
 from slurmgate.model.settings import Layer, Settings, any_text, boolean, flag, integer, items, text
 from slurmgate.model.text import printable
 from slurmgate.model.units import parse_duration, parse_size, parse_time_limit, parse_wait
-from slurmgate.source import AdmittedSource, list_tree
+from slurmgate.source import AdmittedSource, identity_of, list_tree
 from slurmgate.source.gitdir import require_full_history
 from slurmgate.source.repository import Repository
 
@@ -103,10 +103,12 @@ def prepare(
     )
     plan = _with_settings(plan, settings, work, asked, request.detach)
     confinement.require_possible(plan)
+    plan = evolve(plan, no_reuse=request.no_reuse and plan.reuse is not None)
     values = {} if dry_run else workload.secret_values(plan.workload.secrets, request, invocation)
     known = Provenance(
         overrides=_overrides(plan, project, cluster, request),
         withheld=provenance.holding_secrets(plan, values.values()),
+        repository=identity_of(project.checkout.repository),
     )
     plan, warnings = evolve(plan, provenance=known), _warnings(project, request, sbatch)
     warnings += approved.secret_warnings(plan, work, request)
@@ -162,6 +164,7 @@ def _with_settings(
         retries=retries,
         avoid_failed_nodes=settings.get("avoid_failed_nodes", boolean, False),
         keep_tree=settings.get("keep_tree", boolean, False),
+        reuse=settings.get("reuse", _reuse, None),
         time_limit=time_limit,
         queue_timeout=queue_timeout,
         controller_timeout=settings.get("controller_timeout", parse_wait, longest),
@@ -247,6 +250,12 @@ def _lease(value: object) -> float:
     if (seconds := parse_duration(value)) < 2:
         raise ValueError("it must be at least 2s; for no lease, use --detach")
     return seconds
+
+
+def _reuse(value: object) -> float | None:
+    if value is not False and not isinstance(value, str):
+        raise ValueError('it must say how long a pass stands, such as "7d", or be false')
+    return None if value is False else parse_duration(value) or None
 
 
 def _log_size(value: object) -> int:

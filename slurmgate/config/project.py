@@ -45,6 +45,7 @@ class Suite(Options):
     git: bool | None = None
     confine: bool | None = None
     mounts: Sequence[str] | None = None
+    reuse: str | bool | None = None
     tpu: Mapping[str, object] | None = None
     node_selector: Mapping[str, str] | None = None
     tolerations: Sequence[Mapping[str, object]] | None = None

@@ -5,14 +5,16 @@ collect second, release last.
 """
 
 import contextlib
+import time
 from collections.abc import AsyncIterator, Iterator
 from enum import Enum, auto
 
 import trio
+from attrs import evolve
 
 from slurmgate.backends.attempt import Attempt, StartOptions
 from slurmgate.backends.base import Backend, CannotStartError
-from slurmgate.controller import pace, verdict
+from slurmgate.controller import pace, reuse, verdict
 from slurmgate.controller.collect import Collection
 from slurmgate.controller.monitor import Monitor
 from slurmgate.controller.recorder import Recorder
@@ -49,6 +51,7 @@ class State(Enum):
     DETACHED = auto()  # its job is submitted, and is left to `resume`
     ENDED = auto()  # the scheduler confirms that no job of the attempt is left
     COLLECTED = auto()  # and all of its evidence is in the output folder
+    REUSED = auto()  # an earlier pass stands for the run, which has no job
 
 
 class ActiveRun:
@@ -129,13 +132,17 @@ class ActiveRun:
         async with open_tasks() as tasks:
             tasks.start_soon(stager.tree)  # git is read while the connection opens
             workspace = self._workspace = await self.backend.open(place)
-        committed = (await stager.tree()).committed(plan.reports.junit)
+        tree, signer = await stager.tree(), self.recorder.signing_key
+        record = new_record(plan, tree.committed(plan.reports.junit), signature)
         self.expect_existing(plan.digest)
-        run = await workspace.create(self.key, new_record(plan, committed, signature))
+        if plan.reuse and number == 1 and self.backend.keeps_workspace:
+            ticket = await reuse.new_ticket(plan, tree, workspace, signer, self.notify)
+            record = evolve(record, ticket=ticket)
+        run = await workspace.create(self.key, record)
         if run.record.plan and run.record.digest != plan.digest:
             raise KeyInUseError.of(self.key)
         self.adopt(run)
-        if run.stopped and max(run.attempts, default=0) < number:
+        if run.stopped and max(run.attempts, default=0) < number and not run.is_reused:
             closed = f"The key {self.key} is closed. To run anew, choose another --run-key."
             self.notify(Notice(closed, warning=True))
             await self._wind_up(run.stopped)
@@ -163,6 +170,36 @@ class ActiveRun:
             await tasks.start(renew)
             yield
             tasks.cancel_scope.cancel()
+
+    async def reuse_pass(self, plan: Plan) -> bool:
+        """Let an earlier pass stand for the run if one may. False means that a job must run."""
+        run = self._run
+        assert run
+        if run.attempts or self._last_monitored:
+            return False
+        ticket = reuse.own_ticket(run, plan, self.recorder.signing_key)
+        earlier, output = ticket.earlier if ticket else None, self.recorder.output
+        if run.is_reused:  # an earlier controller has decided so
+            self._state = State.REUSED
+        elif not (earlier and reuse.is_fresh(earlier, plan, time.time())):
+            return False
+        self.notify(Phase("collect"))
+        omitted = await reuse.fetch_files(run.workspace, earlier, plan, output) if earlier else None
+        if earlier and self._state is not State.REUSED:
+            if omitted is None:
+                message = f"The files of the run {earlier.run_key} are gone or changed"
+                self.notify(Notice(f"{message}, so its pass is not reused."))
+                return False
+            await reuse.keep_from_gc(run.workspace, earlier)
+            await run.mark_collected()
+            self._state = State.REUSED
+        judged = verdict.reused(earlier, has_files=omitted is not None)
+        if earlier and omitted is not None:
+            self.recorder.set_reused(earlier, omitted)
+            output.write_log(None, f"slurmgate: {judged.reason}\n".encode())
+            output.end_log()
+        self.recorder.set_verdict(judged, complete=True)
+        return True
 
     # The steps of one attempt.
 
@@ -252,7 +289,17 @@ class ActiveRun:
             if stored:
                 await folder.note_verdict(result.outcome, result.reason)
             if stored and last and not self._retry_is_left():
+                await self._leave_for_later_runs(attempt)
                 await folder.run.mark_collected()
+
+    async def _leave_for_later_runs(self, attempt: Attempt) -> None:
+        """Store the run's pass, if it has one. Only the first controller to collect it does."""
+        recorder, folder, signer = self.recorder, attempt.folder, self.recorder.signing_key
+        if folder.run.collected:
+            return
+        with self._warning_on_failure():
+            if signer and (ticket := reuse.own_ticket(folder.run, attempt.plan, signer)):
+                await reuse.record_outcome(folder, ticket, recorder.result, recorder.output, signer)
 
     # Ending the run early.
 
@@ -322,6 +369,8 @@ class ActiveRun:
     async def _wind_up(self, stop: Stop, budget: float = _WIND_UP) -> None:
         """Cancel, collect, judge and release. Each step has its own share of the time."""
         began = trio.current_time()
+        if self._state is State.REUSED:
+            return  # it has no job, and never will
         if self._workspace:
             await self._workspace.agent.connection.freshen()
         if self._state is not State.NEW and not self._has_ended:

@@ -25,6 +25,7 @@ def request(value: object) -> None:
     path("source_dir", value.source_dir)
     evidence(value.output, value.signing_key)
     switches(allow_unreviewed=value.allow_unreviewed, worktree=value.worktree, detach=value.detach)
+    switches(no_reuse=value.no_reuse)
     for name in ("controller_sha", "source_sha", "source_branch", "approved_by", "suite"):
         if not isinstance(text := getattr(value, name), str | None):
             raise _wrong(name, text, "a string")

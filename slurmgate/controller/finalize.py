@@ -75,10 +75,12 @@ async def _take_steps(active: ActiveRun, cancel: bool, budget: float) -> None:
     writing = recorder.take_output(may_write=not recorder.is_sealed)
 
     # 3. Collect and judge each attempt.
-    if run and run.record.plan and run.attempts:
+    if run and run.record.plan and (run.attempts or run.is_reused):
         with active.step(began + 0.85 * budget, "that the evidence is complete"):
             plan = trust.accept_stored_plan(run.record, recorder)
             active.adopt(run)
+            if run.is_reused and (writing or not recorder.use_own_sealed_result()):
+                await active.reuse_pass(plan)
             for number in run.attempts:
                 await active.inspect(plan, number, since=began if confirmed else None)
                 await active.collect(only_reports=not writing)

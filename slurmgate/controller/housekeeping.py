@@ -89,6 +89,8 @@ def _is_finished(run: RunFolder, last: Snapshot | None, idle: float) -> bool:
     plan, age = run.record.plan, time.time() - run.record.created_at
     if plan is None:
         return age > _DAY
+    if run.is_reused:
+        return True
     if age > plan.controller_timeout and idle > (plan.lease or 0):
         return True
     if last is None or last.winner is None:
@@ -109,7 +111,7 @@ async def _remove_stored(
     wanted = {image.reuse for image in images.values()}
     # An image that was touched since an unfinished run began may be the one that it is running in.
     oldest = max((time.time() - run.record.created_at + 300 for run in images), default=0)
-    least_idle = {"source": older_than, "image": max(older_than, oldest)}
+    least_idle = {"source": older_than, "pass": older_than, "image": max(older_than, oldest)}
     stored: list[_Stored] = await workspace.agent.ask(list[_Stored], "list_stored", workspace.root)
     unused = [
         item

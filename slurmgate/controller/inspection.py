@@ -14,7 +14,7 @@ from slurmgate.controller.collect import Collection
 from slurmgate.controller.monitor import Monitor
 from slurmgate.evidence.folder import OutputFolder
 from slurmgate.model.errors import InfrastructureError, InputError, OtherBackendError
-from slurmgate.model.events import Notify, ignore
+from slurmgate.model.events import Notice, Notify, ignore
 from slurmgate.model.observations import Stage
 from slurmgate.model.result import Status
 from slurmgate.model.tasks import open_tasks
@@ -50,6 +50,8 @@ async def status(backend: Backend, key: str, since: float, read_reports: bool = 
         return Status(run_key=key, state="absent", reason="The cluster has no such run.")
     plan = run.record.plan
     known = _describe(run)
+    if run.is_reused:
+        return _as_reused(run)
     if plan is None or not run.attempts:
         stopped = verdict.stopped(run.stopped)
         if not stopped and await _is_unattended(run):
@@ -91,6 +93,12 @@ def _given_up(known: Status, why: str) -> Status:
     return evolve(known, state="ended", reason=reason)
 
 
+def _as_reused(run: RunFolder) -> Status:
+    """Take the folder's word, as for an exit record: there is no signing key here to check it."""
+    assert run.record.ticket
+    return _ended(_describe(run), verdict.reused(run.record.ticket.earlier))
+
+
 def _describe(run: RunFolder) -> Status:
     plan = run.record.plan
     return Status(
@@ -112,6 +120,8 @@ def _ended(known: Status, judged: verdict.Verdict | None) -> Status:
 def _status_from_listing(listed: ListedRun, backend: str) -> Status | None:
     """The status of a run whose folder holds the scheduler's last word. None for any other."""
     run, snapshot = listed.run, listed.last_attempt
+    if run and run.is_reused and run.record.plan and run.record.plan.backend == backend:
+        return _as_reused(run)
     if not (run and snapshot and (plan := run.record.plan) and plan.backend == backend):
         return None
     jobs = snapshot.ended_jobs
@@ -163,11 +173,13 @@ async def permanent_workspace(backend: Backend) -> Workspace:
 async def logs(backend: Backend, key: str, notify: Notify, follow: bool) -> None:
     """Show the latest attempt's log. Following renews no lease, and leaving cancels nothing."""
     run = await find_run(backend, key)
-    while follow and run and not run.attempts and not run.stopped:
+    while follow and run and not (run.attempts or run.stopped or run.is_reused):
         await trio.sleep(1)
         run = await find_run(backend, key)
     if run is None:
         raise InputError(verdict.no_such_run(key).reason)
+    if run.is_reused:
+        notify(Notice(_as_reused(run).reason))
     if not run.record.plan or not run.attempts:
         return
     attempt = Attempt(run.record.plan, run.attempt(run.attempts[-1]), notify)

@@ -42,6 +42,7 @@ from slurmgate.model.result import (
     Result,
     Transfer,
 )
+from slurmgate.model.reuse import Pass
 from slurmgate.workspace.channel import Caller, calling_as
 
 if TYPE_CHECKING:
@@ -146,7 +147,7 @@ class Recorder:
         """Whether the output folder has evidence of a run, and not just of a refusal to start."""
         earlier = self.earlier
         under_way = earlier and earlier.outcome is Outcome.UNKNOWN and earlier.source
-        return bool(earlier and (earlier.jobs or under_way))
+        return bool(earlier and (earlier.jobs or earlier.reused_from or under_way))
 
     def announce(self) -> None:
         self.notifier.notify(Began(self.record.run_key, str(self.result.output)))
@@ -232,6 +233,11 @@ class Recorder:
         )
         if self.result.image and image_digest:
             self._update(image=evolve(self.result.image, sha256=image_digest))
+
+    def set_reused(self, earlier: Pass, omissions: tuple[Omission, ...]) -> None:
+        self._update(
+            reused_from=earlier.run_key, tests=earlier.tests, image=earlier.image, omitted=omissions
+        )
 
     def archive_attempt(self, number: int) -> None:
         """Move an attempt's files and verdict aside, because another attempt follows."""

@@ -59,7 +59,7 @@ async def follow_existing(
         return
     if digest and run.record.digest not in (None, digest):
         raise KeyInUseError.of(key)
-    if not run.attempts and not run.stopped:
+    if not run.attempts and not run.stopped and not run.is_reused:
         raise InfrastructureError(
             f"The run {key} has not been staged yet. If its controller has died, "
             "repeat its `slurmgate run`."
@@ -68,13 +68,17 @@ async def follow_existing(
     # 2. Take the output folder, unless its evidence must stand.
     if not recorder.take_output(may_write=digest is None and not recorder.is_sealed):
         active.notify(Notice("The output folder is sealed or in use, and is left as it is."))
-    if not run.record.plan or not run.attempts:
+    if not run.record.plan or not (run.attempts or run.is_reused):
         recorder.set_verdict(verdict.never_began(run.stopped), complete=True)
         return
 
     # 3. Check the stored plan, which the workload could have edited.
     plan = trust.accept_stored_plan(run.record, recorder)
     active.adopt(run)
+    if run.is_reused:
+        if not (recorder.is_sealed and recorder.use_own_sealed_result(digest)):
+            await active.reuse_pass(plan)
+        return
 
     # 4. Monitor, collect and judge each attempt in order, and release the machine, as `run` does.
     async with active.cancelling_on_exit(timeout or plan.controller_timeout):

@@ -88,6 +88,8 @@ async def _run_attempts(
         waited = await active.acquire(plan, number, stager, signature)
         if waited is None:
             return  # the queue timeout passed, or `finalize` had closed the key
+        if await active.reuse_pass(plan):
+            return  # the same files and suite have passed already, so 4 to 8 are left out
         # A detached job needs no lease, but `status` tells by it that staging goes on.
         async with active.renewing_lease(plan.lease or DEFAULT_LEASE):
             # 4. Stage the tree, unless an earlier controller has staged one or more attempts.

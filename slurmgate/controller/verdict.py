@@ -2,9 +2,10 @@
 
 A pass needs three witnesses to agree: the job's exit record, the scheduler's final state and the
 JUnit reports. `_judge_shard` has the one way to PASSED, and all that comes after it can only take a
-pass away. Whatever is not understood is UNKNOWN.
+pass away. Whatever is not understood is UNKNOWN. `reused` only repeats a pass that was made so.
 """
 
+import time
 from collections.abc import Mapping, Sequence
 
 from attrs import evolve, frozen
@@ -14,6 +15,7 @@ from slurmgate.model.errors import RefusedError, SlurmgateError
 from slurmgate.model.observations import Cause, ExitRecord, Job, ShardTests, Snapshot, Stage, Stop
 from slurmgate.model.plan import Plan
 from slurmgate.model.result import Outcome, Part, Result
+from slurmgate.model.reuse import Pass
 from slurmgate.model.text import printable, wait_text
 from slurmgate.model.units import duration_text
 
@@ -140,6 +142,28 @@ def judge(
     return verdict
 
 
+def reused(earlier: Pass | None, has_files: bool = True) -> Verdict:
+    """The verdict on a run with no job. `earlier` is None unless its signature was checked."""
+    if earlier is None:
+        reason = (
+            "The run's folder says that it reused a pass, which only the signing key that it was "
+            "started with can confirm. Set SLURMGATE_SIGNING_KEY, or choose another --run-key."
+        )
+        return Verdict(Outcome.UNKNOWN, reason, final=False)
+    if not has_files:
+        reason = (
+            f"The run reused the pass of {earlier.run_key}, whose files are gone or changed. "
+            "To run anew, choose another --run-key."
+        )
+        return Verdict(Outcome.UNKNOWN, reason, final=False)
+    began = time.strftime("%Y-%m-%d %H:%M", time.gmtime(min(max(earlier.began_at, 0), 1 << 36)))
+    reason = (
+        f"No job was needed: the same files and suite passed in the run {earlier.run_key} "
+        f"(commit {earlier.source_sha[:12]}, {began} UTC)."
+    )
+    return Verdict(Outcome.PASSED, printable(reason), 0)
+
+
 def with_evidence(verdict: Verdict, complete: bool) -> Verdict:
     """A pass stands only if the end was confirmed and all evidence was collected."""
     if verdict.outcome is not Outcome.PASSED or complete:
@@ -175,7 +199,7 @@ def without_attempt(
 
     `earlier` is the result in the output folder, and `exists` is whether the run has a folder.
     """
-    if earlier and earlier.jobs:
+    if earlier and (earlier.jobs or earlier.reused_from):
         return Verdict(Outcome.UNKNOWN, "The cluster no longer has the run.", final=False)
     if earlier and earlier.outcome in (Outcome.REFUSED, Outcome.INFRASTRUCTURE):
         return Verdict(earlier.outcome, earlier.reason, final=cancelling)

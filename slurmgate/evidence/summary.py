@@ -62,6 +62,7 @@ def _facts(result: Result) -> str:
         "Run": f"{result.run_key} on {result.backend}",
         "Commit": source and f"{source.sha} ({_admission(source)})",
         "Confined": _confined(result),
+        "Reused from": result.reused_from,
         "Not staged": source and source.left_out and str(source.left_out),
         "Overridden": ", ".join(each.name for each in result.overrides or ()) or None,
         "Tests": tests and f"{tests.total} in all, {tests.failed} failed, {tests.skipped} skipped",

@@ -6,6 +6,7 @@ from attrs import evolve, field, frozen
 
 from slurmgate.model import codec
 from slurmgate.model.result import Override, Source
+from slurmgate.model.reuse import Ticket
 
 
 @frozen
@@ -118,6 +119,7 @@ class Provenance:
 
     overrides: tuple[Override, ...] = ()
     withheld: tuple[str, ...] = ()  # the facts that hold a secret's value
+    repository: str = ""  # a digest that stands for the controller's repository
 
 
 @frozen(kw_only=True)
@@ -142,6 +144,8 @@ class Plan:
     queue_timeout: float = 1800.0
     controller_timeout: float = 6300.0
     lease: float | None = 600.0
+    reuse: float | None = None  # for how long a pass stands for later runs
+    no_reuse: bool = False  # run all the same
     provenance: Provenance | None = None  # not in `digest`; trust it only through `full_digest`
 
     @property
@@ -154,6 +158,12 @@ class Plan:
         """The digest that is signed. It leaves out the controller's timeout and the lease."""
         asked = evolve(self, controller_timeout=0.0, lease=None)
         return hashlib.sha256(codec.canonical(asked)).hexdigest()
+
+    @property
+    def tells_commit(self) -> bool:
+        """Whether the job learns its commit. If so, its pass stands for no other commit."""
+        asked_for = b"SLURMGATE_JOB_SOURCE_SHA" in codec.canonical(self.workload)
+        return self.reuse is None or self.workload.git or asked_for
 
     @property
     def log_segment(self) -> int:
@@ -174,3 +184,4 @@ class RunRecord:
     # counted as a report.
     committed_reports: dict[str, str] = field(factory=dict)
     signature: str | None = None  # over the plan's full digest, so that a later signer can trust it
+    ticket: Ticket | None = None  # if the suite has `reuse`

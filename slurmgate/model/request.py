@@ -67,6 +67,7 @@ class Request(Options):
     suite: str | None = None
     output: PathLike | None = None
     detach: bool = False
+    no_reuse: bool = False
     fallback_partition: str | Sequence[str] | None = None
     reuse_image_sha: str | None = None
     artifact: Sequence[str] | None = None

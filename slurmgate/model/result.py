@@ -157,6 +157,7 @@ class Result:
     outcome: Outcome
     reason: str
     exit_code: int | None = None  # the workload's
+    reused_from: str | None = None  # the key of the earlier run whose pass stands for this one
     backend: str
     suite: str | None = None
     source: Source | None = None

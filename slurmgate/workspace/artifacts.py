@@ -28,6 +28,9 @@ _NOT_FILES = {
     "special": "it is not a regular file",
     "unreadable": "it could not be read",
 }
+_NO_MATCH = "no file matched"
+# The reasons for an omission that are the workload's own doing, and no fault or limit.
+NOTHING_TO_FETCH = (_NO_MATCH, _NOT_FILES["symlink"], _NOT_FILES["special"])
 
 
 class Destination(Protocol):
@@ -82,7 +85,7 @@ class ArtifactFetcher:
         top, prefix = self._place(shard)
         found = await self._await_files(top, record)
         for pattern in _unmatched(self._plan.reports.patterns, found):
-            self._omit(prefix + pattern, "no file matched")
+            self._omit(prefix + pattern, _NO_MATCH)
         if record and len(found) < record.files:
             self._omit(
                 prefix + "*", f"{record.files - len(found)} files that the job saw never appeared"
@@ -120,7 +123,7 @@ class ArtifactFetcher:
         wanted = [file for file in files if self._admit(prefix + file.path, file, unmasked)]
         self._total += sum(file.size for file in wanted)
         collected = {file.path: prefix + file.path for file in wanted}
-        for batch in _batches(wanted):
+        for batch in batches(wanted):
             if pieces := [piece for piece in batch if piece.path in collected]:
                 await self._download(top, pieces, collected)
             self._done += sum(piece.size for piece in batch)
@@ -220,7 +223,8 @@ def _more_expected(plan: Plan, record: ExitRecord | None, found: Sequence[Found]
     return unmet or len(found) < record.files
 
 
-def _batches(files: Sequence[Found]) -> Iterator[list[Range]]:
+def batches(files: Sequence[Found]) -> Iterator[list[Range]]:
+    """Cut the files into pieces, and group those that fit one round trip."""
     batch: list[Range] = []
     room = BATCH_BYTES
     for file in files:

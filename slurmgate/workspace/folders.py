@@ -154,6 +154,12 @@ class RunFolder:
     stopped: Stop | None
     collected: bool
 
+    @property
+    def is_reused(self) -> bool:
+        """Whether the folder says that an earlier pass stands for the run. It is not checked."""
+        ticket = self.record.ticket
+        return bool(ticket and ticket.earlier and self.collected and not self.attempts)
+
     async def stop(self, stop: Stop) -> Stop:
         return _stop(
             await self.workspace.agent.ask(str, "mark", f"{self.path}/{layout.STOP}", str(stop))

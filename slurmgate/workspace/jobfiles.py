@@ -52,7 +52,7 @@ def job_spec(plan: Plan, launch: Launch, folder: str, nonce: str, attempt: int) 
         variables={
             **plan.workload.env,
             "SLURMGATE_JOB_KEY": plan.run_key,
-            "SLURMGATE_JOB_SOURCE_SHA": plan.source.sha,
+            **({"SLURMGATE_JOB_SOURCE_SHA": plan.source.sha} if plan.tells_commit else {}),
             "SLURMGATE_JOB_SHARDS": str(plan.shards),
         },
         export=list(launch.export),
