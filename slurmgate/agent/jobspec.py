@@ -62,6 +62,7 @@ class JobSpec(NamedTuple):
     scope: str = ""  # if approved or confined; other runs share the root's images and job cache
     confine: bool = False
     mounts: Sequence[str] = ()  # more folders for a confined workload
+    timings: str = ""  # the SHA-256 of the file of test durations, if there is one
 
     @property
     def patterns(self) -> List[str]:
@@ -90,6 +91,7 @@ def read(attempt_folder: str) -> JobSpec:
         fields.setdefault("workdir", "")
         fields.setdefault("scope", "")
         fields = {"confine": False, "mounts": [], **fields}
+        fields.setdefault("timings", "")
         image = fields["image"]
         fields["image"] = ImageSpec(*(image[name] for name in ImageSpec._fields)) if image else None
         fields["caches"] = [CacheSpec(**cache) for cache in fields.get("caches", ())]

@@ -17,6 +17,7 @@ CACHE = "cache"  # for the workloads' own use, as SLURMGATE_JOB_CACHE
 BUILT_CACHES = "caches"  # what the builds of [caches.NAME] made (see cachestore.py)
 SCOPES = "scopes"  # folders with IMAGES and a CACHE: one a pull request, and for confined runs
 PASSES = "passes"  # the signed passes that `reuse` looks for (see model/reuse.py)
+TIMINGS = "timings"  # how long each suite's tests took (see workspace/timings.py)
 RUNS = "runs"  # one folder for each run key
 
 # In a run's folder.
@@ -33,6 +34,7 @@ AGENT = "agent.py"
 SECRETS = "secrets"  # deleted once every shard has read it
 SCRIPT = "script"  # the workload, if it is a script
 BUILD_SCRIPT = "build"  # builds the image
+JOB_TIMINGS = "timings.json"  # the workload's SLURMGATE_JOB_TIMINGS
 MANIFEST = "manifest"  # its own SHA-256, then what the tree must hold when the job starts
 WORK = "work"  # the staged tree; if there are several shards, each copies it to work-K
 
@@ -42,6 +44,7 @@ CLOSED = "closed:"
 STARTED = "started-"  # + shard; mark: the shard has started, which it can do only once
 HAS_SECRETS = "has-secrets-"  # + shard; mark: the shard has read the secrets
 SCRATCH = "scratch-"  # + shard; the /tmp of its container, or those of its confined commands
+USES_TIMINGS = "uses-timings"  # mark: yes or no, for all shards alike
 BASH_ENV = "bash-env-"  # + shard; what its shells read in place of the account's $BASH_ENV
 LOG = "log-"  # + shard.segment; the masked log
 EXIT = "exit-"  # + shard; how the shard ended

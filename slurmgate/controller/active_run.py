@@ -30,6 +30,7 @@ from slurmgate.model.events import Event, Notice, Phase, Waiting
 from slurmgate.model.observations import Cause, Stop
 from slurmgate.model.plan import Plan
 from slurmgate.model.tasks import open_tasks
+from slurmgate.workspace import timings
 from slurmgate.workspace.agent_client import RemoteError
 from slurmgate.workspace.folders import RunFolder, Workspace, new_record
 from slurmgate.workspace.staging import Stager
@@ -289,17 +290,18 @@ class ActiveRun:
             if stored:
                 await folder.note_verdict(result.outcome, result.reason)
             if stored and last and not self._retry_is_left():
-                await self._leave_for_later_runs(attempt)
+                await self._leave_for_later_runs(attempt, self._current[1])
                 await folder.run.mark_collected()
 
-    async def _leave_for_later_runs(self, attempt: Attempt) -> None:
-        """Store the run's pass, if it has one. Only the first controller to collect it does."""
+    async def _leave_for_later_runs(self, attempt: Attempt, collection: Collection) -> None:
+        """Store the run's pass and its tests' durations, unless a controller has done so."""
         recorder, folder, signer = self.recorder, attempt.folder, self.recorder.signing_key
         if folder.run.collected:
             return
         with self._warning_on_failure():
             if signer and (ticket := reuse.own_ticket(folder.run, attempt.plan, signer)):
                 await reuse.record_outcome(folder, ticket, recorder.result, recorder.output, signer)
+            await timings.record(folder.run.workspace, attempt.plan, collection.durations)
 
     # Ending the run early.
 

@@ -19,6 +19,7 @@ from slurmgate.model.result import Omission
 from slurmgate.workspace.agent_client import Range, read_ranges
 from slurmgate.workspace.artifacts import ArtifactFetcher, ShardFiles
 from slurmgate.workspace.logs import LogReader
+from slurmgate.workspace.timings import Durations
 
 _MAX_REPORT = 1 << 20
 _MAX_FILE_LIST = 32 << 20
@@ -28,6 +29,7 @@ _FILE_LIST_WAIT = 10.0
 class Collection:
     def __init__(self, attempt: Attempt, output: OutputFolder) -> None:
         self.tests: dict[int, ShardTests] = {}
+        self.durations = Durations()
         self._attempt, self._output = attempt, output
         self._merged = MergedLog(output, attempt.plan.shards, attempt.plan.limits.log_size)
         self.log = LogReader(attempt.folder, attempt.plan, self._merged.write, attempt.notify)
@@ -78,7 +80,7 @@ class Collection:
         )
 
     async def _fetch_files(self, plan: Plan, wait_for_files: bool) -> None:
-        snapshot = self._attempt.snapshot
+        snapshot, self.durations = self._attempt.snapshot, Durations()
         self._files = ArtifactFetcher(
             self._attempt.folder, plan, self._output, self._attempt.notify
         )
@@ -125,6 +127,7 @@ class Collection:
             files.found,
             {path: f"{ARTIFACTS}/{name}" for path, name in files.collected.items()},
             self._attempt.folder.run.record.committed_reports,
+            self.durations.add,
         )
         tests = await trio.to_thread.run_sync(read, abandon_on_cancel=True)
         label = shard if plan.shards > 1 else None

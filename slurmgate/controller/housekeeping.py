@@ -111,7 +111,8 @@ async def _remove_stored(
     wanted = {image.reuse for image in images.values()}
     # An image that was touched since an unfinished run began may be the one that it is running in.
     oldest = max((time.time() - run.record.created_at + 300 for run in images), default=0)
-    least_idle = {"source": older_than, "pass": older_than, "image": max(older_than, oldest)}
+    least_idle = dict.fromkeys(("source", "pass", "timings"), older_than)
+    least_idle["image"] = max(older_than, oldest)
     stored: list[_Stored] = await workspace.agent.ask(list[_Stored], "list_stored", workspace.root)
     unused = [
         item

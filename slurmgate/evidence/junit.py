@@ -2,7 +2,7 @@
 
 import hashlib
 import os
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from typing import BinaryIO
 from xml.etree.ElementTree import ParseError
 
@@ -18,6 +18,8 @@ from slurmgate.model.result import Tests
 from slurmgate.model.text import printable
 
 MAX_REPORT = 256 << 20
+
+OnCase = Callable[[Mapping[str, str]], None]  # is given each <testcase>'s attributes
 
 _MAX_DEPTH = 100
 _MAX_TAG = 16 << 20
@@ -41,6 +43,7 @@ def read_shard(
     found: Iterable[str],
     collected: Mapping[str, str],
     committed: Mapping[str, str],
+    on_case: OnCase | None = None,
 ) -> ShardTests:
     """Merge a shard's reports. `collected` maps paths in the tree to their names in the folder."""
     reports = [path for path in found if any(globs.matches(p, path) for p in patterns)]
@@ -52,7 +55,7 @@ def read_shard(
             with folder.open(collected[path]) as file:
                 if path not in committed or not _matches_object_id(file, committed[path]):
                     fresh.append(path)
-                    parts.append(parse(file))
+                    parts.append(parse(file, on_case))
         except (ValueError, OSError) as error:
             problems.append(f"The JUnit report {path} cannot be used: {error}.")
     for pattern in patterns:
@@ -70,10 +73,10 @@ def merge(parts: Sequence[ShardTests]) -> ShardTests:
     return ShardTests(tests=Tests(*totals) if counts else None, failures=failures[:MAX_FAILURES])
 
 
-def parse(file: BinaryIO) -> ShardTests:
+def parse(file: BinaryIO, on_case: OnCase | None = None) -> ShardTests:
     """Count the tests in one report. Raise ValueError if it is unusable or has a DTD or entity."""
     tally = Tally()
-    reader = _CaseReader(tally)
+    reader = _CaseReader(tally, on_case)
     parser = DefusedXMLParser(target=reader, forbid_dtd=True)
     size = quiet = 0
     try:
@@ -97,9 +100,9 @@ def parse(file: BinaryIO) -> ShardTests:
 class _CaseReader:
     """Turns the parser's events into suites and cases for the tally, without building a tree."""
 
-    def __init__(self, tally: Tally) -> None:
+    def __init__(self, tally: Tally, on_case: OnCase | None) -> None:
         self.saw_event = False
-        self._tally = tally
+        self._tally, self._on_case = tally, on_case or (lambda attributes: None)
         self._open: list[str] = []
         self._names: set[str] = set()
         self._case = Case()
@@ -119,6 +122,7 @@ class _CaseReader:
             self._tally.open_suite(attributes)
         elif name == "testcase":
             self._case.attributes = attributes
+            self._on_case(attributes)
             states = {_word(attributes, "status"), _word(attributes, "result")}
             self._case.skipped = bool(states & {"notrun", "disabled", "skipped"})
         elif self._case.message is None and _fails(name, attributes, parent, self._case):

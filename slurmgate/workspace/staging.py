@@ -12,14 +12,14 @@ from collections.abc import Awaitable, Callable, Iterator, Mapping, Sequence
 import trio
 from attrs import Factory, frozen
 
-from slurmgate.agent import cache, globs, manifest
+from slurmgate.agent import cache, globs, layout, manifest
 from slurmgate.model.errors import InfrastructureError, RefusedError
 from slurmgate.model.events import Notify, Progress
 from slurmgate.model.plan import Plan
 from slurmgate.source import AdmittedSource, Listing, TreeEntry, list_tree
 from slurmgate.source.gitdir import GitFolders, make_git_folders
 from slurmgate.source.repository import Repository
-from slurmgate.workspace import jobfiles
+from slurmgate.workspace import jobfiles, timings
 from slurmgate.workspace.folders import AttemptFolder, RunFolder, Workspace
 
 _SEGMENT = 64 << 20  # the unit in which the cache is trimmed
@@ -112,7 +112,12 @@ class Stager:
         plan, launch, run = self._plan, self._launch, folder.run
         staged = await stage(run, await self.tree(), self._notify)
         spec = jobfiles.job_spec(plan, launch, folder.path, run.record.nonce, folder.number)
-        await folder.publish(staged, jobfiles.job_files(plan, launch, spec, self._secret_values))
+        durations = {}
+        if text := await timings.for_job(run.workspace, plan):
+            spec = spec._replace(timings=hashlib.sha256(text.encode()).hexdigest())
+            durations[layout.JOB_TIMINGS] = text
+        contents = jobfiles.job_files(plan, launch, spec, self._secret_values)
+        await folder.publish(staged, contents | durations)
 
     async def copy(self, original: AttemptFolder, workspace: Workspace) -> AttemptFolder:
         """Stage the same attempt on another host."""

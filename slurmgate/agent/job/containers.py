@@ -10,6 +10,7 @@ from ..jobspec import CACHE_VARIABLE, ImageSpec
 
 WORK, CACHE, SCRIPT = "/workspace", "/slurmgate/cache", "/slurmgate/script"
 BUILT_CACHES = "/slurmgate/caches/"
+TIMINGS = "/slurmgate/timings.json"
 
 # Apptainer lets an image's own values win over all but APPTAINERENV_*. The copies are made by name,
 # since no secret may be an argument.
@@ -56,6 +57,9 @@ def enter(
     for variable, folder in sorted(places.built.items()):
         inside[folder] = BUILT_CACHES + variable[len(CACHE_VARIABLE) :].lower()
         mounts.append("{}:{}{}".format(folder, inside[folder], "" if places.building else ":ro"))
+    if "SLURMGATE_JOB_TIMINGS" in variables:
+        inside[variables["SLURMGATE_JOB_TIMINGS"]] = TIMINGS
+        mounts.append("{}:{}:ro".format(variables["SLURMGATE_JOB_TIMINGS"], TIMINGS))
     mounts += spec.mounts
     argv = [SCRIPT if word == script else word for word in argv]
     moved = {name: inside[value] for name, value in variables.items() if value in inside}

@@ -16,7 +16,7 @@ from typing import Any, Dict, List
 
 from .. import artifacts, commands, files, layout, pruning, trees
 from ..manifest import ManifestEntry
-from . import failures, gitdir, images, inheritance, modules, reports, startup
+from . import failures, gitdir, images, inheritance, modules, reports, startup, timings
 from .attempt import NO_FOLDER, NOT_CHOSEN, NOT_WRITABLE, JobAttempt
 from .caches import Caches, FailedBuildError, Surroundings
 from .confinement import CannotConfineError, Folders, Sandbox
@@ -71,6 +71,7 @@ class ShardSupervisor:
             self._finish()
             if status == 0:
                 self._caches.require_unchanged()
+                timings.require_unchanged(self._attempt)
             self._record["files"] = self._count_files()
             # A cancelled workload can exit, even with 0, before the signal gets here.
             confirmed = self._still_running()
@@ -180,7 +181,8 @@ class ShardSupervisor:
         attempt, spec, runner = self._attempt, self._spec, self._runner
         scratch = layout.scratch(attempt.folder, attempt.shard)
         guard = layout.numbered(attempt.folder, layout.BASH_ENV, attempt.shard)
-        read = list(filter(files.exists, (attempt.folder + "/" + layout.SCRIPT, guard)))
+        given = [attempt.folder + "/" + name for name in (layout.SCRIPT, layout.JOB_TIMINGS)]
+        read = list(filter(files.exists, (*given, guard)))
         try:
             runner.sandbox = Sandbox(
                 attempt.root, scratch, spec.mounts, runner.inherited, spec.export[1:], read
@@ -229,6 +231,7 @@ class ShardSupervisor:
         variables = dict(self._spec.variables, **self._secrets)
         variables["SLURMGATE_JOB_CACHE"] = cache
         variables["SLURMGATE_JOB_SHARD"] = str(self._attempt.shard)
+        variables.update(timings.variables(self._attempt))
         for name in self._spec.work_variables:
             variables[name] = self._attempt.workdir
         return variables
