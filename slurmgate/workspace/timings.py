@@ -96,7 +96,9 @@ def parse(data: bytes) -> dict[str, float]:
 
 
 async def _read(workspace: Workspace, plan: Plan, scope: Scope) -> dict[str, float]:
-    (data,) = await read_ranges(workspace.agent, [Range(_path(workspace, plan, scope), 0, MAX_SIZE)])
+    (data,) = await read_ranges(
+        workspace.agent, [Range(_path(workspace, plan, scope), 0, MAX_SIZE)]
+    )
     return parse(data or b"")
 
 

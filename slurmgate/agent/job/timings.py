@@ -31,7 +31,9 @@ def require_unchanged(attempt: JobAttempt) -> None:
     """Check, after a workload that exited 0, that it read what the other shards did."""
     if not attempt.spec.timings or attempt.spec.shards == 1:
         return
-    if files.read_mark(attempt.folder + "/" + layout.USES_TIMINGS) != "no" and not _is_intact(attempt):
+    if files.read_mark(attempt.folder + "/" + layout.USES_TIMINGS) != "no" and not _is_intact(
+        attempt
+    ):
         raise _changed()
 
 

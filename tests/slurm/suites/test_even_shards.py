@@ -88,3 +88,14 @@ def test_pytest_gives_the_long_test_a_shard_of_its_own_the_second_time(site):
         assert result.passed, result.reason
         reports = sorted(result.output.glob("artifacts/*/junit.xml"))
         assert [report.read_text().count("<testcase") for report in reports] == expected
+
+
+@pytest.mark.extended
+def test_an_approved_commit_starts_with_reviewed_durations_and_writes_only_its_own(site):
+    site.configure(SUITE)
+    approved = {"approved_by": "maria", "source_sha": site.repo.commit_aside({"a": "a"})}
+    run(site, "reviewed", env={"TOOK": "2"})
+
+    assert seen(run(site, "approved", env={"TOOK": "9"}, **approved)) == {"c.t0": 2, "c.t1": 2}
+    assert seen(run(site, "again", **approved)) == {"c.t0": 9, "c.t1": 9}
+    assert seen(run(site, "merged")) == {"c.t0": 2, "c.t1": 2}

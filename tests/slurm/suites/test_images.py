@@ -9,6 +9,7 @@ import slurmgate
 from slurmgate.model.errors import RefusedError
 from tests.support import conda
 from tests.support.outcomes import evidence
+from tests.support.ssh_keys import make_key
 
 BUILD = r"""#!/bin/bash
 set -eu
@@ -174,3 +175,27 @@ def test_a_cache_is_built_in_the_image_at_the_path_where_it_is_used(site, config
     reuse = {"reuse_image_sha": first["image"]["sha256"], "output": site.folder / "again"}
     again = run(site, "passed", run_key="again", **reuse)
     assert [result["caches"][0]["built"] for result in (first, again)] == [True, False]
+
+
+@pytest.mark.extended
+def test_a_container_gets_its_timings_and_a_changed_image_file_ends_reuse(site, configure):
+    signing_key = make_key(site.folder / "signing-key").private
+    suite = """
+        command = '''echo "timings: $(<"${SLURMGATE_JOB_TIMINGS:-/dev/null}")"
+            echo '<testsuite><testcase name="a" time="2"/></testsuite>' > junit.xml'''
+        junit = ["junit.xml"]
+        reuse = "1h"
+    """
+
+    def reused_from(key):
+        fields = {"run_key": key, "output": site.folder / key, "signing_key": signing_key}
+        return run(site, "passed", **fields)["reused_from"]
+
+    configure(suite)
+    assert reused_from("built") is None
+    (image,) = site.root.glob("images/*")
+    configure(suite, image=f'name = "{image}"')
+    assert [reused_from("named"), reused_from("same")] == [None, "named"]
+    assert 'timings: {"a": 2.0}' in site.log(site.folder / "named")
+    image.touch()
+    assert reused_from("changed") is None

@@ -242,3 +242,13 @@ def test_with_git_a_pass_stands_only_for_its_own_commit(site, runs):
     runs.reused("second", "first")
     site.repo.commit({"docs/a.md": "b\n"})
     runs.real("third")
+
+
+@pytest.mark.extended
+def test_an_approved_commit_shares_its_pass_with_no_other(site, runs):
+    runs.configure("confine = false")
+    approved = {"approved_by": "maria", "source_sha": site.repo.commit_aside({"docs/b.md": "b"})}
+    runs.real("approved", **approved)
+    runs.reused("approved-again", "approved", **approved)
+    runs.real("reviewed")
+    runs.real("another", **approved | {"source_sha": site.repo.commit_aside({"docs/c.md": "c"})})

@@ -117,7 +117,7 @@ def test_tries_add_up_and_a_time_that_is_none_is_left_out():
 def test_new_durations_replace_old_ones_and_the_longest_are_kept():
     assert timings.merge({"a": 1}, {"a": 5, "b": 2}) == {"a": 1, "b": 2}
 
-    kept = timings.merge({f'{n}{"é" * 100}': n for n in range(5000)}, {"old": 1e6})
+    kept = timings.merge({f"{n}{'é' * 100}": n for n in range(5000)}, {"old": 1e6})
 
     assert 1000 < len(kept) < 5000
     assert sorted(kept.values()) == list(range(5000 - len(kept), 5000))
