@@ -113,6 +113,8 @@ async def new_ticket(
         wants_a_job = plan.no_reuse or plan.keep_tree
         earlier = None if wants_a_job else await _find_pass(workspace, key, signer, notify)
         now = int(time.time())
+        if earlier and not is_fresh(earlier, plan, now):
+            earlier = None  # or the job could later make its run look as if it had reused that
         ticket = Ticket(plan_digest=plan.digest, key=key, began_at=now, earlier=earlier)
         return _signed(ticket, signer)
     if not plan.no_reuse:

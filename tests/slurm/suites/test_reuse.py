@@ -162,6 +162,7 @@ def test_an_expired_record_causes_a_real_run_and_nothing_extends_it(site, runs, 
     runs.reused("third", "first")
     minutes_later(61)
     runs.real("fourth")
+    assert json.loads((site.root / "runs/fourth/run.json").read_text())["ticket"]["earlier"] is None
 
 
 def test_an_unreviewed_pass_never_stands_for_a_reviewed_commit(site, runs):
