@@ -12,9 +12,10 @@ find_python() {
     return 1
 }
 
-# use_environment runtime|dev: put slurmgate and that set of pinned packages on PATH.
+# use_environment runtime|dev|tools: put slurmgate and that set of pinned packages on PATH.
 use_environment() {
     local pins=requirements/$1.txt stamp=.venv/installed-$1 python
+    [[ $1 != tools ]] || use_environment dev
     if [[ ! -x .venv/bin/pip ]]; then
         python=$(find_python)
         "$python" -m venv .venv

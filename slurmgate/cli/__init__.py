@@ -11,7 +11,7 @@ from typing import NoReturn
 
 import click
 
-from slurmgate.cli import credentials, inspecting, lab, running, starting, verifying
+from slurmgate.cli import credentials, inspecting, lab, running, sections, starting, verifying
 from slurmgate.model.errors import SlurmgateError
 from slurmgate.report import streams
 
@@ -20,7 +20,10 @@ _BUG = 70
 _OBJECTS_PER_COLLECTION = 50_000
 
 
-@click.group(context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 100})
+@click.group(
+    cls=sections.Commands,
+    context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 100},
+)
 @click.version_option(package_name="slurmgate")
 def commands() -> None:
     """Run one reviewed git commit on a cluster, get a verdict, and leave nothing running."""

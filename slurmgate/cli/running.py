@@ -4,12 +4,12 @@ from typing import Any
 
 import click
 
-from slurmgate.cli import options
+from slurmgate.cli import options, sections
 
 _STILL_GOING = 9
 
 
-@click.command(context_settings={"allow_interspersed_args": False})
+@click.command(cls=sections.Run, context_settings={"allow_interspersed_args": False})
 @options.connection
 @options.gate
 @options.option(

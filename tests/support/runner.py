@@ -90,6 +90,7 @@ class Runner:
         """Start slurmgate with exactly these arguments. Another `home` is another machine."""
         (self.folder / home).mkdir(exist_ok=True)
         variables = {"PATH": os.environ["PATH"], "HOME": str(self.folder / home), "LANG": "C.UTF-8"}
+        variables |= {k: v for k, v in os.environ.items() if k.startswith("COVERAGE_")}
         argv = [*SLURMGATE, *map(str, arguments)]
         self._commands.append(
             Command(argv, cwd or self.repo.path, variables | self.env | (env or {}), self.folder)
