@@ -12,6 +12,8 @@ import pytest
 from hypothesis import settings
 
 from slurmgate.lab import Lab
+from tests.support.forges import gitea as gitea_lab
+from tests.support.forges import github as github_fake
 from tests.support.kube.lab import KubeLab
 from tests.support.nfs import disks
 from tests.support.site import Site
@@ -21,6 +23,7 @@ settings.load_profile("seeded")
 
 NO_LAB_FOLDERS = ("tests/unit", "tests/simulation")
 SLURM_FIXTURES = {"lab", "make_lab"}
+OTHER_LABS = {"kube", "gitea"}
 LAB_MARKERS = {"slurm", "kubernetes", "nfs"}
 
 
@@ -65,7 +68,10 @@ def _refuse_misplaced_tests(config, items):
         item.nodeid
         for item in items
         if _needs_no_lab(config, item)
-        and ("kube" in item.fixturenames or LAB_MARKERS & {m.name for m in item.iter_markers()})
+        and (
+            OTHER_LABS & set(item.fixturenames)
+            or LAB_MARKERS & {m.name for m in item.iter_markers()}
+        )
     ]
     if misplaced:
         raise pytest.UsageError(
@@ -125,3 +131,16 @@ def kube():
     started = KubeLab.up()
     yield started
     started.down()
+
+
+@pytest.fixture(scope="session")
+def gitea():
+    """A real Gitea. Each test makes a project of its own on it."""
+    with gitea_lab.running() as started:
+        yield started
+
+
+@pytest.fixture
+def github():
+    with github_fake.running() as started:
+        yield started

@@ -15,7 +15,7 @@ from slurmgate.config.paths import exclude_pattern
 from slurmgate.model.clusters import CONNECTION_FIELDS, KINDS, PRIVATE, Cluster
 from slurmgate.model.errors import InputError
 from slurmgate.model.request import Invocation, Options, Request
-from slurmgate.model.settings import Layer, Settings, items, text
+from slurmgate.model.settings import Layer, Settings, boolean, items, text
 from slurmgate.model.text import decode, printable, suggestion
 from slurmgate.source import AdmittedSource, ControllerCheckout, admit, open_controller
 
@@ -54,6 +54,7 @@ class Suite(Options):
 @frozen
 class _SourceTable:
     branches: Sequence[str] | None = None
+    trust_own_branches: bool | None = None
     exclude: Sequence[str] | None = None
 
 
@@ -75,6 +76,7 @@ class ProjectConfig:
     suites: Mapping[str, Suite] = field(factory=dict)
     caches: Mapping[str, CacheTable] = field(factory=dict)
     exclude: tuple[str, ...] = ()
+    trust_own_branches: bool = False
 
 
 @frozen
@@ -176,6 +178,7 @@ def parse(data: bytes) -> ProjectConfig:
     caches = _as_table(document.get("caches", {}), "caches")
     return ProjectConfig(
         branches=branches or (),
+        trust_own_branches=settings.get("trust_own_branches", boolean, False),
         exclude=settings.get("exclude", items(exclude_pattern), ()),
         clusters={
             n: from_table(kind, document[n], n) for n, kind in KINDS.items() if n in document

@@ -1,6 +1,5 @@
 """The calls to RunPod's REST API v2. Only those that are safe to repeat are repeated."""
 
-import email.utils
 import functools
 import json
 import math
@@ -29,7 +28,6 @@ CALL_TIMEOUT = 30.0
 
 _MAX_REPLY = 32 << 20
 _MAX_PAGES = 1000
-_LONGEST_PAUSE = 3600.0
 _FIXES = {
     401: "Check RUNPOD_API_KEY.",
     402: "Add credit to the account.",
@@ -154,7 +152,7 @@ class Api:
                     f"RunPod's answer to {call} cannot be read: {self._redact(error)}."
                 ) from None
         if status == 429 or "retry-after" in reply.headers:
-            pause = retry_after(reply.headers.get("retry-after", ""), time.time())
+            pause = backoff.retry_after(reply.headers.get("retry-after", ""), time.time())
             self._not_before = max(self._not_before, trio.current_time() + pause)
         detail = self._redact(_detail(data) or reply.reason_phrase or "no reason")
         if status == 429:
@@ -190,18 +188,6 @@ class Api:
         """Make an error safe to show. It may quote the API key or a pod's host key."""
         text = (str(words) or type(words).__name__).replace(self._settings.api_key, "***")
         return printable(re.sub(r"[A-Za-z0-9+/=]{100,}", "***", text[:4000]), 300).rstrip(". ")
-
-
-def retry_after(header: str, now: float) -> float:
-    """Parse a Retry-After header, a number or a date, into seconds."""
-    try:
-        seconds = float(header)
-    except ValueError:
-        try:
-            seconds = email.utils.parsedate_to_datetime(header).timestamp() - now
-        except (ValueError, OverflowError):
-            seconds = 1.0
-    return min(max(seconds, 0.0), _LONGEST_PAUSE) if math.isfinite(seconds) else 1.0
 
 
 def _detail(data: bytes) -> str:

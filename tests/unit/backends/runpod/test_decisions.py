@@ -12,12 +12,12 @@ from hypothesis import strategies as st
 from slurmgate import InputError, RunPod
 from slurmgate.backends import runpod
 from slurmgate.backends.runpod import orders, ownership, pods
-from slurmgate.backends.runpod.api import retry_after
 from slurmgate.backends.runpod.ownership import OwnPod, PodMarker
 from slurmgate.backends.runpod.pods import GpuType, Pod
 from slurmgate.backends.runpod.settings import PodSettings
 from slurmgate.cli import values
 from slurmgate.controller.records import settings_of
+from slurmgate.model.backoff import retry_after
 from slurmgate.model.plan import Gpus, Plan, Resources, Workload
 from slurmgate.model.result import Source
 
