@@ -4,8 +4,9 @@ import math
 from collections.abc import Sequence
 
 import trio
-from attrs import frozen
+from attrs import evolve, frozen
 
+from slurmgate.model import usage
 from slurmgate.model.events import Notify
 from slurmgate.model.observations import Job, Snapshot
 from slurmgate.model.plan import Plan
@@ -63,7 +64,7 @@ class Attempt:
         return tuple(CacheUsed(name, key, built) for (name, key), built in merged.items())
 
     def job_summaries(self) -> tuple[JobSummary, ...]:
-        return summarise_jobs(self.snapshot, self.jobs, self.folder.number)
+        return summarise_jobs(self.plan, self.snapshot, self.jobs, self.folder.number)
 
     @property
     def jobs_are_fresh(self) -> bool:
@@ -127,10 +128,19 @@ class Attempt:
         self._changed = trio.Event()
 
 
-def summarise_jobs(snapshot: Snapshot, jobs: Sequence[Job], attempt: int) -> tuple[JobSummary, ...]:
+def summarise_jobs(
+    plan: Plan, snapshot: Snapshot, jobs: Sequence[Job], attempt: int
+) -> tuple[JobSummary, ...]:
     """The jobs as a result lists them, with the one that ran last."""
     ordered = sorted(jobs, key=lambda j: (j.token == snapshot.winner, j.submission, j.shard))
-    return tuple(JobSummary(j.id, j.partition, j.state, j.nodes, attempt) for j in ordered)
+    summaries = []
+    for job in ordered:
+        summary = JobSummary(job.id, job.partition, job.state, job.nodes, attempt)
+        if job.token == snapshot.winner:
+            summary = evolve(summary, shard=job.shard if plan.shards > 1 else None)
+            summary = usage.with_usage(summary, snapshot, job.shard, plan.resources)
+        summaries.append(summary)
+    return tuple(summaries)
 
 
 def _progress(snapshot: Snapshot) -> int:

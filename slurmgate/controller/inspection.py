@@ -127,7 +127,7 @@ def _status_from_listing(listed: ListedRun, backend: str) -> Status | None:
     jobs = snapshot.ended_jobs
     if sum(job.token == snapshot.winner for job in jobs) < plan.shards:
         return None
-    known = evolve(_describe(run), jobs=summarise_jobs(snapshot, jobs, run.attempts[-1]))
+    known = evolve(_describe(run), jobs=summarise_jobs(plan, snapshot, jobs, run.attempts[-1]))
     judged = verdict.judge(plan, snapshot, jobs, {})
     return _ended(known, verdict.without_reports(plan, snapshot, judged))
 

@@ -18,7 +18,7 @@ from slurmgate.controller.records import LocalRecord, Records
 from slurmgate.controller.verdict import Verdict
 from slurmgate.evidence import attestation, junit, summary
 from slurmgate.evidence.folder import ATTESTATION, SUMMARY, OutputFolder
-from slurmgate.model import facts
+from slurmgate.model import facts, usage
 from slurmgate.model.errors import (
     InfrastructureError,
     InputError,
@@ -227,7 +227,9 @@ class Recorder:
         merged, masked = junit.merge(list(tests.values())), self._masked
         self._update(
             jobs=(*self._earlier_jobs, *jobs),
+            gpu_hours=usage.gpu_hours((*self._earlier_jobs, *jobs)),
             tests=merged.tests,
+            flaky=tuple(map(masked, merged.flaky)),
             failures=tuple(map(self._masked_failure, merged.failures)),
             omitted=tuple(evolve(each, path=masked(each.path)) for each in omissions),
         )
@@ -236,7 +238,11 @@ class Recorder:
 
     def set_reused(self, earlier: Pass, omissions: tuple[Omission, ...]) -> None:
         self._update(
-            reused_from=earlier.run_key, tests=earlier.tests, image=earlier.image, omitted=omissions
+            gpu_hours=0.0,
+            reused_from=earlier.run_key,
+            tests=earlier.tests,
+            image=earlier.image,
+            omitted=omissions,
         )
 
     def archive_attempt(self, number: int) -> None:
@@ -249,6 +255,7 @@ class Recorder:
             earlier_attempts=(*result.earlier_attempts, part),
             tests=None,
             failures=(),
+            flaky=(),
             omitted=(),
             complete=False,
         )

@@ -70,7 +70,9 @@ def merge(parts: Sequence[ShardTests]) -> ShardTests:
     counts = [part.tests for part in parts if part.tests]
     totals = (sum(getattr(c, name) for c in counts) for name in ("total", "failed", "skipped"))
     failures = tuple(failure for part in parts for failure in part.failures)
-    return ShardTests(tests=Tests(*totals) if counts else None, failures=failures[:MAX_FAILURES])
+    flaky = tuple(dict.fromkeys(name for part in parts for name in part.flaky))[:MAX_FAILURES]
+    tests = Tests(*totals) if counts else None
+    return ShardTests(tests=tests, failures=failures[:MAX_FAILURES], flaky=flaky)
 
 
 def parse(file: BinaryIO, on_case: OnCase | None = None) -> ShardTests:
@@ -94,7 +96,7 @@ def parse(file: BinaryIO, on_case: OnCase | None = None) -> ShardTests:
         raise ValueError(f"it is not well-formed XML ({error})") from None
     counts = tally.finish()
     tests = Tests(max(counts.total, counts.failed), counts.failed, counts.skipped)
-    return ShardTests(tests=tests, failures=tuple(counts.failures))
+    return ShardTests(tests=tests, failures=tuple(counts.failures), flaky=tuple(counts.flaky))
 
 
 class _CaseReader:

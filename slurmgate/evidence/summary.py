@@ -4,14 +4,16 @@ import re
 from collections.abc import Iterable, Sequence
 from itertools import accumulate
 
+from slurmgate.model import usage
 from slurmgate.model.failures import label
-from slurmgate.model.result import Outcome, Result, Source
+from slurmgate.model.result import JobSummary, Outcome, Result, Source
 from slurmgate.model.text import printable
-from slurmgate.model.units import duration_text
+from slurmgate.model.units import duration_text, hours_text
 
 _MAX_ROWS = 50
 _MAX_TABLE = 100 << 10  # bytes once escaped, which keeps the page under GitHub's 1 MiB
 _MAX_CELL = 500
+_BAR = 20  # the characters of the longest shard's bar
 
 
 def render(result: Result, detached: bool = False) -> str:
@@ -21,13 +23,15 @@ def render(result: Result, detached: bool = False) -> str:
     parts = [title, _text(result.reason, 1000), _facts(result)]
     failed = result.tests.failed if result.tests else 0
     failures = [(label(f), f.message.partition("\n")[0]) for f in result.failures]
+    bars = _bars(result)
     parts += [
         _table("Failed tests", ("Test", "Message"), failures, failed),
+        _table("Passed only on a rerun", ("Test",), [(name,) for name in result.flaky]),
         _table(
             "Shards",
-            ("Shard", "Outcome", "Reason"),
+            ("Shard", "Outcome", "Reason", "Time"),
             [
-                (p.number, p.outcome, p.reason)
+                (p.number, p.outcome, p.reason, bars.get(p.number, ""))
                 for p in sorted(result.shards, key=lambda p: p.outcome is Outcome.PASSED)
             ],
         ),
@@ -38,8 +42,8 @@ def render(result: Result, detached: bool = False) -> str:
         ),
         _table(
             "Jobs",
-            ("Job", "Partition", "Nodes", "State"),
-            [(j.id, j.partition or "", j.nodes or "", j.state) for j in result.jobs],
+            ("Job", "Partition", "Nodes", "State", "Queued", "Ran", "GPUs"),
+            [(j.id, j.partition or "", j.nodes or "", j.state, *_used(j)) for j in result.jobs],
         ),
         _table(
             "Where the time went",
@@ -69,6 +73,7 @@ def _facts(result: Result) -> str:
         "Time": result.seconds and duration_text(sum(result.seconds.values())),
         "Image": image and (image.sha256 or image.name),
         "Caches": ", ".join(caches) or None,
+        "GPU-hours": result.gpu_hours and hours_text(result.gpu_hours),
         "Cost": result.cost_usd is not None and f"${result.cost_usd:.2f}",
         "Evidence": not result.complete and "incomplete and not sealed",
     }
@@ -80,6 +85,23 @@ def _confined(result: Result) -> str | None:
     if result.workload.get("confine"):
         return "yes"
     return "no" if result.source and result.source.admission == "approved" else None
+
+
+def _used(job: JobSummary) -> list[str]:
+    times = (usage.queue_seconds(job), usage.run_seconds(job))
+    cells = ["" if seconds is None else duration_text(seconds) for seconds in times]
+    return [*cells, "" if job.gpus is None else str(job.gpus)]
+
+
+def _bars(result: Result) -> dict[int, str]:
+    """Each shard's time in the last attempt, drawn against the longest."""
+    last = (job for job in result.jobs if job.attempt == result.jobs[-1].attempt)
+    times = {j.shard: took for j in last if j.shard is not None and (took := usage.run_seconds(j))}
+    scale = _BAR / max(times.values(), default=1)
+    return {
+        shard: f"{'█' * max(round(took * scale), 1)} {duration_text(took)}"
+        for shard, took in times.items()
+    }
 
 
 def _admission(source: Source) -> str:

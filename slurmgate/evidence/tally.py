@@ -1,7 +1,7 @@
 """Add up a report's cases as their producer does, with a test that was tried again counted once."""
 
 from collections import Counter
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 
 from attrs import define, field
 
@@ -45,6 +45,7 @@ class Counts:
     skipped: int = 0
     failures: list[Failure] = field(factory=list)
     tries: Counter[str] = field(factory=Counter)  # failures that are not a test's last word
+    flaky: list[str] = field(factory=list)  # the tests that passed only on a rerun
 
     def add(self, other: "Counts") -> None:
         self.total += other.total
@@ -52,6 +53,10 @@ class Counts:
         self.skipped += other.skipped
         self.failures += other.failures[: MAX_FAILURES - len(self.failures)]
         self.tries += other.tries
+        self.add_flaky(other.flaky)
+
+    def add_flaky(self, names: Iterable[str]) -> None:
+        self.flaky = [*self.flaky, *names][:MAX_FAILURES]
 
 
 @define
@@ -61,6 +66,16 @@ class _Suite:
     is_reframe: bool
     counts: Counts = field(factory=Counts)
     repeats: int = 0  # cases with no mark that a namesake follows
+    recovered: dict[int, str] = field(factory=dict)  # tests that passed after such a case, by key
+
+    def note_rerun(self, case: Case, is_repeat: bool) -> None:
+        """Remember a case that passed and may have failed before. It changes no count."""
+        self.recovered.pop(case.key, None)
+        if case.message is None and not case.skipped and case.attributes.get("name"):
+            if case.tries:
+                self.counts.add_flaky([case.failure().name])
+            elif is_repeat and len(self.recovered) < MAX_FAILURES:
+                self.recovered[case.key] = case.failure().name
 
 
 @define
@@ -124,6 +139,8 @@ class Tally:
             self._run.cases[key] += 1
             self._run.failed[key] += failed
             self._run.not_begun[key] += not_begun
+        failed_before = self._run and self._earlier and self._earlier.failed[key] and not not_begun
+        suite.note_rerun(case, bool(failed_before) if self._run else key in self._unmarked)
         suite.repeats += key in self._unmarked
         if len(self._unmarked) >= _MAX_REMEMBERED:
             self._unmarked.clear()
@@ -140,6 +157,7 @@ class Tally:
         else:
             if self._earlier and run.is_retry_of(self._earlier):
                 _withdraw_retried(self._earlier, run)
+                run.counts.add_flaky(suite.recovered.values())
             self._release_earlier_run()
             self._earlier = run
         self._unmarked.clear()
@@ -161,6 +179,7 @@ def _apply_declared(suite: _Suite) -> None:
         # pytest-rerunfailures leaves a case with no mark for each failed try, and so does an
         # interrupted test. Others, such as Surefire, can declare fewer tests than they ran.
         counts.total -= suite.repeats
+        counts.add_flaky(suite.recovered.values())
         if suite.name == "pytest":
             counts.total = max(min(counts.total, declared["tests"]), counts.failed + counts.skipped)
     # A suite can declare errors that no case shows, as when its set-up failed.

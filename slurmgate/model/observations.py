@@ -98,6 +98,7 @@ class ExitRecord:
     files: int = 0
     started_at: float = 0.0
     ended_at: float = 0.0
+    gpus: int | None = None  # as the scheduler told the job
 
 
 @frozen(kw_only=True)
@@ -112,6 +113,7 @@ class Snapshot:
     closed: Stop | None = None
     # Each started shard's restart count when it started.
     starts: dict[int, int] = field(factory=dict)
+    began_at: dict[int, float] = field(factory=dict)  # and when that was, by its node's clock
     exits: dict[int, ExitRecord] = field(factory=dict)
     logs: dict[int, int] = field(factory=dict)  # the size of each log's first segment
     notes: dict[str, str] = field(factory=dict)  # for the back end's own use
@@ -129,3 +131,4 @@ class ShardTests:
     tests: Tests | None = None
     failures: tuple[Failure, ...] = ()
     problem: str | None = None
+    flaky: tuple[str, ...] = ()

@@ -97,6 +97,12 @@ class JobSummary:
     state: str
     nodes: str | None = None
     attempt: int = 1
+    # These are known only of a job that began the workload. Times are in seconds since 1970.
+    shard: int | None = None
+    queued_at: float | None = None
+    started_at: float | None = None
+    ended_at: float | None = None
+    gpus: int | None = None
 
 
 @frozen
@@ -172,12 +178,14 @@ class Result:
     jobs: tuple[JobSummary, ...] = ()
     tests: Tests | None = None
     failures: tuple[Failure, ...] = ()
+    flaky: tuple[str, ...] = ()  # the tests that passed only on a rerun
     shards: tuple[Part, ...] = ()
     earlier_attempts: tuple[Part, ...] = ()
     omitted: tuple[Omission, ...] = ()
     transfer: Transfer = Transfer()
     host_keys: tuple[HostKey, ...] = ()
     seconds: dict[str, float] = field(factory=dict)  # where the time went, by phase
+    gpu_hours: float | None = None  # of all shards and attempts
     cost_usd: float | None = None
     complete: bool = False  # the end was confirmed and the collection finished
     still_going: bool = False  # left to itself, by `detach` or at the end of a `wait`

@@ -72,6 +72,10 @@ def parse_size(value: object, bare_unit: int = 1) -> int:
     return math.ceil(float(match[1]) * unit) if "." in match[1] else int(match[1]) * unit
 
 
+def hours_text(hours: float) -> str:
+    return f"{hours:,.2f}" if hours >= 0.01 else "under 0.01"
+
+
 def duration_text(seconds: float) -> str:
     if seconds < 9.95:
         return f"{round(max(seconds, 0), 1):g}s"

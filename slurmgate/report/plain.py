@@ -6,7 +6,7 @@ from slurmgate.model import events
 from slurmgate.model.failures import label
 from slurmgate.model.result import Result
 from slurmgate.model.text import printable, size_text, wait_text
-from slurmgate.model.units import duration_text
+from slurmgate.model.units import duration_text, hours_text
 from slurmgate.report.outlet import Outlet
 from slurmgate.report.sanitize import ControlFilter
 
@@ -86,6 +86,11 @@ def details(result: Result) -> list[str]:
         lines.append(f"FAILED {label(failure)}{_named(gap, message)}")
     if tests := result.tests:
         lines.append(f"tests: {tests.total} in all, {tests.failed} failed, {tests.skipped} skipped")
+    if result.flaky:
+        named, more = ", ".join(result.flaky[:_NAMED_FAILURES]), len(result.flaky[_NAMED_FAILURES:])
+        lines.append(f"passed only on a rerun: {named}" + f", and {more} more" * bool(more))
+    if result.gpu_hours:
+        lines.append(f"GPU-hours: {hours_text(result.gpu_hours)}")
     if result.image and result.image.sha256:
         lines.append(f"image: {result.image.sha256}")
     if result.omitted:

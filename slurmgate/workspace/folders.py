@@ -257,6 +257,7 @@ def _snapshot(watched: _Watched) -> Snapshot:
     ended_jobs: tuple[Job, ...] = ()
     with contextlib.suppress(ValueError):
         ended_jobs = codec.loads(values.get(layout.ENDED_JOBS, "[]"), tuple[Job, ...])
+    started = _by_shard(values, layout.STARTED)
     return Snapshot(
         version=watched.version,
         now=now,
@@ -264,9 +265,8 @@ def _snapshot(watched: _Watched) -> Snapshot:
         stop=_stop(stop) if stop else None,
         winner=None if closed else claim,
         closed=_stop(claim.removeprefix(layout.CLOSED)) if claim and closed else None,
-        starts={
-            k: int(number(v.partition(" ")[0], 0)) for k, v in _by_shard(values, layout.STARTED)
-        },
+        starts={k: int(number(v.partition(" ")[0], 0)) for k, v in started},
+        began_at={k: number(v.rpartition(" at ")[2], 0) for k, v in started if " at " in v},
         exits={shard: _exit_record(text) for shard, text in _by_shard(values, layout.EXIT)},
         logs={
             int(m[1]): n

@@ -3,6 +3,7 @@
 import contextlib
 import json
 import os
+import time
 from typing import Any, Dict, Optional
 
 from .. import files, jobspec, layout
@@ -43,7 +44,7 @@ class JobAttempt:
         if claim != job:
             return "the claim is held by " + claim
         # The random part tells this start from an earlier one of the same, requeued, job.
-        mine = files.unique("{} ".format(restarts))
+        mine = "{} {} at {:.3f}".format(restarts, files.unique(""), time.time())
         if files.mark(layout.numbered(self.folder, layout.STARTED, self.shard), mine) != mine:
             return "the workload has started before"
         return None

@@ -16,7 +16,7 @@ from typing import Any, Dict, List
 
 from .. import artifacts, commands, files, layout, pruning, trees
 from ..manifest import ManifestEntry
-from . import failures, gitdir, images, inheritance, modules, reports, startup, timings
+from . import allocation, failures, gitdir, images, inheritance, modules, reports, startup, timings
 from .attempt import NO_FOLDER, NOT_CHOSEN, NOT_WRITABLE, JobAttempt
 from .caches import Caches, FailedBuildError, Surroundings
 from .confinement import CannotConfineError, Folders, Sandbox
@@ -134,6 +134,8 @@ class ShardSupervisor:
                 pruning.prune_shard(attempt.folder, attempt.shard, spec.shards, spec.patterns)
 
     def _write_record(self, **fields: Any) -> None:
+        if self._confirm:  # with no scheduler, such variables are not about this job
+            fields["gpus"] = allocation.gpu_count(os.environ)
         if self._caches.used:
             fields["caches"] = self._caches.used
         self._attempt.record(dict(self._record, ended_at=time.time(), **fields))

@@ -130,9 +130,15 @@ def test_a_test_that_pytest_ran_again_counts_once_and_by_its_last_try(tmp_path, 
     assert run_pytest(tmp_path, "flaky bad", *options).tests == Tests(2, 1, 0)
 
 
+def test_only_a_test_that_passed_on_a_rerun_is_flaky(tmp_path):
+    names = "good flaky bad fails_then_skips"
+    (name,) = run_pytest(tmp_path, names, "-p", "rerunfailures", "--reruns=2").flaky
+    assert name.endswith("flaky")
+
+
 def test_a_test_that_pytest_never_finished_did_not_pass(tmp_path):
     report = run_pytest(tmp_path, "good fails_then_exits", "-p", "rerunfailures", "--reruns=2")
-    assert report.tests == Tests(1, 0, 0)
+    assert (report.tests, report.flaky) == (Tests(1, 0, 0), ())
 
 
 def run_ctest(folder, *options):
