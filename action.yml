@@ -5,6 +5,10 @@ branding:
   color: blue
 
 inputs:
+  mode:
+    description: run, which is the default, or submit, collect or cancel for a run that outlasts a runner.
+  wait:
+    description: How long collect waits before it fails and leaves the run going. The default is 5h.
   source-dir:
     description: The candidate's checkout. The default is the workspace.
   source-sha:
@@ -22,7 +26,7 @@ inputs:
   ssh-host:
     description: The login host's alias. With ssh-config, the default is ci-slurm-login.
   arguments:
-    description: More flags of `slurmgate run`. Quotes group words, and nothing is expanded.
+    description: More flags of the mode's command. Quotes group words, and nothing is expanded.
   ssh-config:
     description: The route, as JSON or as OpenSSH Host blocks.
   ssh-key:
@@ -44,6 +48,12 @@ outputs:
   outcome:
     description: passed, failed, refused, queue_timeout, timed_out, cancelled, infrastructure or unknown.
     value: ${{ steps.finalize.outputs.outcome || steps.run.outputs.outcome }}
+  run-key:
+    description: The run's key, which collect and cancel need.
+    value: ${{ steps.run.outputs.run-key }}
+  still-going:
+    description: true if the step left the run going, with no verdict yet.
+    value: ${{ steps.finalize.outputs.still-going || steps.run.outputs.still-going }}
   job-id:
     description: The job's id.
     value: ${{ steps.finalize.outputs.job-id || steps.run.outputs.job-id }}
@@ -85,6 +95,8 @@ runs:
       shell: bash
       env:
         ACTION_HOME: ${{ steps.install.outputs.home }}
+        ACTION_MODE: ${{ inputs.mode }}
+        ACTION_WAIT: ${{ inputs.wait }}
         ACTION_SOURCE_DIR: ${{ inputs.source-dir }}
         ACTION_SOURCE_SHA: ${{ inputs.source-sha }}
         ACTION_SUITE: ${{ inputs.suite }}
@@ -99,10 +111,14 @@ runs:
       run: exec bash "$GITHUB_ACTION_PATH/scripts/action/run.sh"
 
     # It needs no flags: the only run on record under ACTION_HOME is the one above, and its record
-    # has the route and the command that renews the certificate.
+    # has the route and the command that renews the certificate. A run that was submitted, or that is
+    # only being collected, is left going.
     - name: Finalize
       id: finalize
-      if: always() && steps.install.outputs.installed == 'true'
+      if: >-
+        always() && steps.install.outputs.installed == 'true'
+        && inputs.mode != 'collect' && inputs.mode != 'cancel'
+        && (inputs.mode != 'submit' || steps.run.outcome != 'success')
       shell: bash
       env:
         ACTION_HOME: ${{ steps.install.outputs.home }}

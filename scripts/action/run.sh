@@ -1,5 +1,5 @@
 #!/bin/bash
-# Turn the action's inputs, which arrive as ACTION_ variables, into `slurmgate run`.
+# Turn the action's inputs, which arrive as ACTION_ variables, into the command of its mode.
 set -euo pipefail
 here=$(dirname "$0")
 flags=()
@@ -9,10 +9,34 @@ add() {
     [[ -z $2 ]] || flags+=("$1=$2")
 }
 
+refuse() {
+    echo "slurmgate: error: $1" >&2
+    exit 2
+}
+
+mode=${ACTION_MODE:-run}
+case $mode in
+run) command=(run) ;;
+submit) command=(run --detach) ;;
+collect) command=(resume "--wait=${ACTION_WAIT:-5h}") ;;
+cancel) command=(finalize --cancel-if-active) ;;
+*) refuse "The input mode must be run, submit, collect or cancel." ;;
+esac
+[[ $mode == collect || -z ${ACTION_WAIT:-} ]] || refuse "The input wait needs mode: collect."
+if [[ ${command[0]} != run ]]; then
+    [[ -n ${ACTION_RUN_KEY:-} ]] || refuse "mode: $mode needs the run-key that mode: submit put out."
+    [[ -z ${ACTION_SOURCE_DIR:-}${ACTION_SOURCE_SHA:-}${ACTION_SUITE:-} ]] ||
+        refuse "mode: $mode finds its run by run-key. Leave out source-dir, source-sha and suite."
+fi
+
 # Matrix legs share the run's id and attempt, and legs of a called workflow even their index.
 unique=$(od -An -N4 -tx1 /dev/urandom | tr -d ' \n')
 key=${ACTION_RUN_KEY:-gh-$GITHUB_RUN_ID-$GITHUB_RUN_ATTEMPT-$unique}
 add --run-key "$key"
+# Now, so that a later job can cancel the run however this step ends. slurmgate refuses other keys.
+if [[ -n ${GITHUB_OUTPUT:-} && $key =~ ^[[:graph:]]+$ ]]; then
+    echo "run-key=$key" >>"$GITHUB_OUTPUT"
+fi
 add --output "${ACTION_OUTPUT:-$RUNNER_TEMP/slurmgate-evidence/$key}"
 add --source-dir "${ACTION_SOURCE_DIR:-}"
 add --source-sha "${ACTION_SOURCE_SHA:-}"
@@ -33,4 +57,4 @@ while IFS= read -r -d '' word; do
     flags+=("$word")
 done <"$ACTION_HOME/arguments"
 
-exec bash "$here/slurmgate.sh" run "${flags[@]}"
+exec bash "$here/slurmgate.sh" "${command[@]}" "${flags[@]}"

@@ -17,7 +17,7 @@ def words(text: str) -> list[str]:
     except ValueError:
         raise ValueError("it ends inside a quote or after a backslash. Close it.") from None
     if "--detach" in found[: found.index("--") if "--" in found else None]:
-        raise ValueError("the action ends its job when it ends, so leave --detach out.")
+        raise ValueError("leave --detach out. To leave a run going, use `mode: submit`.")
     return found
 
 

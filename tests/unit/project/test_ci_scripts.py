@@ -92,3 +92,19 @@ def test_the_shim_installs_its_checkout_once(tmp_path):
         done = call("slurm-client.sh", "--version", env=variables, cwd=tmp_path)
         assert done.stdout.startswith("slurmgate, version"), done.stderr
     assert len(list(tmp_path.glob("slurmgate-client/environment.*"))) == 1
+
+
+@pytest.mark.parametrize(
+    ("inputs", "cause"),
+    [
+        ({"MODE": "detach"}, "must be run, submit"),
+        ({"MODE": "collect"}, "needs the run-key"),
+        ({"MODE": "cancel", "RUN_KEY": "k", "SUITE": "unit"}, "Leave out"),
+        ({"WAIT": "1h"}, "needs mode: collect"),
+    ],
+)
+def test_inputs_that_do_not_fit_the_mode_are_refused(tmp_path, inputs, cause):
+    given = {f"ACTION_{name}": value for name, value in inputs.items()}
+    done = call("action/run.sh", env=step_variables(tmp_path) | given)
+    assert done.returncode == 2
+    assert cause in done.stderr
