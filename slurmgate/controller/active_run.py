@@ -33,7 +33,7 @@ from slurmgate.model.tasks import open_tasks
 from slurmgate.workspace import timings
 from slurmgate.workspace.agent_client import RemoteError
 from slurmgate.workspace.folders import RunFolder, Workspace, new_record
-from slurmgate.workspace.staging import Stager
+from slurmgate.workspace.staging import Stager, publish_draft, stage_from_cache
 
 CANCEL_GRACE = 6.2  # GitHub follows SIGINT with SIGTERM after 7.5 s
 
@@ -135,6 +135,7 @@ class ActiveRun:
             workspace = self._workspace = await self.backend.open(place)
         tree, signer = await stager.tree(), self.recorder.signing_key
         record = new_record(plan, tree.committed(plan.reports.junit), signature)
+        record = evolve(record, staged=tree.in_cache if plan.retries else None)
         self.expect_existing(plan.digest)
         if plan.reuse and number == 1 and self.backend.keeps_workspace:
             ticket = await reuse.new_ticket(plan, tree, workspace, signer, self.notify)
@@ -214,6 +215,18 @@ class ActiveRun:
         self.notify(Phase("stage"))
         await stager.publish(self._run.attempt(number))
         return number
+
+    async def stage_retry(self, plan: Plan, number: int) -> bool:
+        """Stage the next attempt with no checkout. False if only a repeated `run` can."""
+        assert self._run
+        if plan.workload.secrets or not self.backend.keeps_workspace:
+            return False
+        launch = self.backend.launch(plan)
+        self.notify(Phase("stage"))
+        if draft := await stage_from_cache(self._run, plan):
+            await self._archive_attempt()
+            await publish_draft(self._run.attempt(number), draft, plan, launch, {})
+        return draft is not None
 
     async def monitor(self, plan: Plan, number: int, options: StartOptions | None = None) -> None:
         """Submit the attempt unless that has been done, and follow it until it ends or detaches."""

@@ -5,6 +5,7 @@ import os
 from pathlib import Path
 
 import trio
+from attrs import evolve
 
 from slurmgate.backends.attempt import StartOptions
 from slurmgate.controller import records, trust, verdict
@@ -14,6 +15,7 @@ from slurmgate.controller.recorder import Recorder
 from slurmgate.evidence.folder import OutputFolder
 from slurmgate.model.errors import InfrastructureError, InputError, KeyInUseError
 from slurmgate.model.events import Notice, Notify, Phase
+from slurmgate.model.plan import Plan
 from slurmgate.model.request import PathLike
 from slurmgate.model.result import Result
 from slurmgate.model.units import duration_text
@@ -66,7 +68,7 @@ async def follow_existing(
         )
 
     # 2. Take the output folder, unless its evidence must stand.
-    if not recorder.take_output(may_write=digest is None and not recorder.is_sealed):
+    if not (writing := recorder.take_output(may_write=digest is None and not recorder.is_sealed)):
         active.notify(Notice("The output folder is sealed or in use, and is left as it is."))
     if not run.record.plan or not (run.attempts or run.is_reused):
         recorder.set_verdict(verdict.never_began(run.stopped), complete=True)
@@ -83,7 +85,9 @@ async def follow_existing(
     # 4. Monitor, collect and judge each attempt in order, and release the machine, as `run` does.
     async with active.cancelling_on_exit(timeout or plan.controller_timeout):
         async with active.renewing_lease(None):
-            for number in run.attempts:
+            numbers = list(run.attempts)
+            while numbers:
+                number = numbers.pop(0)
                 await active.monitor(plan, number, options)
                 if active.state is State.ENDED:
                     await active.collect()
@@ -91,8 +95,24 @@ async def follow_existing(
                 if active.state is State.DETACHED:
                     _warn_of_lease(active, plan.lease)
                     return
+                # 5. With `wait`, make the retry that is due.
+                may_retry = wait is not None and writing and not numbers and active.may_retry()
+                failed = active.failed_nodes if plan.avoid_failed_nodes else []
+                options = evolve(options, avoided_nodes=(*options.avoided_nodes, *failed))
+                if may_retry and await _stage_retry(active, plan, number + 1):
+                    numbers.append(number + 1)
         await active.release()
     await active.tidy()
+
+
+async def _stage_retry(active: ActiveRun, plan: Plan, number: int) -> bool:
+    reason = active.recorder.result.reason
+    if staged := await active.stage_retry(plan, number):
+        message = f"{reason} Trying again: attempt {number} of {plan.retries + 1}."
+    else:
+        message = "A retry is left, which needs the source or secrets. Repeat the `slurmgate run`."
+    active.notify(Notice(message, warning=True))
+    return staged
 
 
 def _warn_of_lease(active: ActiveRun, lease: float | None) -> None:

@@ -171,6 +171,14 @@ class Plan:
         return max(self.limits.log_size // (2 * self.shards), 1)
 
 
+@frozen
+class StagedTree:
+    """Names a run's tree in the cluster's source cache, so that a retry needs no checkout."""
+
+    manifest: str  # its SHA-256
+    submodules: dict[str, str]  # each one's tree id, by its path in hex
+
+
 @frozen(kw_only=True)
 class RunRecord:
     """A run folder's run.json. A run that finalize closed before it began has no plan."""
@@ -185,3 +193,4 @@ class RunRecord:
     committed_reports: dict[str, str] = field(factory=dict)
     signature: str | None = None  # over the plan's full digest, so that a later signer can trust it
     ticket: Ticket | None = None  # if the suite has `reuse`
+    staged: StagedTree | None = None  # if it has retries

@@ -4,6 +4,7 @@ import contextlib
 import functools
 import hashlib
 import itertools
+import re
 import secrets
 import stat
 import weakref
@@ -15,7 +16,7 @@ from attrs import Factory, frozen
 from slurmgate.agent import cache, globs, layout, manifest
 from slurmgate.model.errors import InfrastructureError, RefusedError
 from slurmgate.model.events import Notify, Progress
-from slurmgate.model.plan import Plan
+from slurmgate.model.plan import Plan, StagedTree
 from slurmgate.source import AdmittedSource, Listing, TreeEntry, list_tree
 from slurmgate.source.gitdir import GitFolders, make_git_folders
 from slurmgate.source.repository import Repository
@@ -36,6 +37,11 @@ class Tree:
     manifest: bytes
     name: str
     git: GitFolders = Factory(GitFolders)
+
+    @property
+    def in_cache(self) -> StagedTree:
+        submodules = self.listing.submodule_trees
+        return StagedTree(self.name, {path.hex(): oid for path, oid in submodules.items()})
 
     def committed(self, patterns: Sequence[str]) -> dict[str, str]:
         """Return the id of each committed file that a pattern matches."""
@@ -109,15 +115,8 @@ class Stager:
 
     async def publish(self, folder: AttemptFolder) -> None:
         """Build and check the tree, and only then let the attempt's folder appear."""
-        plan, launch, run = self._plan, self._launch, folder.run
-        staged = await stage(run, await self.tree(), self._notify)
-        spec = jobfiles.job_spec(plan, launch, folder.path, run.record.nonce, folder.number)
-        durations = {}
-        if text := await timings.for_job(run.workspace, plan):
-            spec = spec._replace(timings=hashlib.sha256(text.encode()).hexdigest())
-            durations[layout.JOB_TIMINGS] = text
-        contents = jobfiles.job_files(plan, launch, spec, self._secret_values)
-        await folder.publish(staged, contents | durations)
+        draft = await stage(folder.run, await self.tree(), self._notify)
+        await publish_draft(folder, draft, self._plan, self._launch, self._secret_values)
 
     async def copy(self, original: AttemptFolder, workspace: Workspace) -> AttemptFolder:
         """Stage the same attempt on another host."""
@@ -131,6 +130,22 @@ class Stager:
         return copy
 
 
+async def publish_draft(
+    folder: AttemptFolder,
+    draft: str,
+    plan: Plan,
+    launch: jobfiles.Launch,
+    secret_values: Mapping[str, str],
+) -> None:
+    """Add the job's files to a draft whose tree was verified, and make it the attempt."""
+    spec = jobfiles.job_spec(plan, launch, folder.path, folder.run.record.nonce, folder.number)
+    durations = {}
+    if text := await timings.for_job(folder.run.workspace, plan):
+        spec = spec._replace(timings=hashlib.sha256(text.encode()).hexdigest())
+        durations[layout.JOB_TIMINGS] = text
+    await folder.publish(draft, jobfiles.job_files(plan, launch, spec, secret_values) | durations)
+
+
 @frozen
 class _Built:
     folder: str
@@ -141,15 +156,11 @@ async def stage(run: RunFolder, tree: Tree, notify: Notify) -> str:
     """Build the tree in a new draft, verify its tree ids, and return the draft's path."""
     workspace = run.workspace
     owner = secrets.token_hex(8)  # lets a retry remove the draft that a dead agent left
-    arguments = (workspace.root, tree.name, run.path, workspace.cache_size, owner)
     fill = functools.partial(_fill_cache, workspace, tree, notify)
     for number in range(_ROUNDS):
         await workspace.uploads.offer(tree.name, fill, again=number > 0)
-        built: _Built | None = await workspace.agent.ask(
-            _Built | None, "materialize", *arguments, timeout=_MATERIALIZE_TIMEOUT
-        )
-        if built:
-            _compare(tree.listing, built)
+        if built := await _materialize(run, tree.name, owner):
+            _compare(tree.listing.tree, tree.in_cache, built)
             return built.folder
     raise InfrastructureError(
         f"The source cache in {workspace.root} lost or damaged what was sent {_ROUNDS} times. "
@@ -157,11 +168,29 @@ async def stage(run: RunFolder, tree: Tree, notify: Notify) -> str:
     )
 
 
-def _compare(listing: Listing, built: _Built) -> None:
-    expected = {path.hex(): oid for path, oid in listing.submodule_trees.items()}
-    if built.trees != {**expected, "": listing.tree}:
+async def stage_from_cache(run: RunFolder, plan: Plan) -> str | None:
+    """As `stage`, with no checkout. None if the cache no longer has the whole tree."""
+    known = run.record.staged
+    if not known or not re.fullmatch("[0-9a-f]{64}", known.manifest):
+        return None
+    if built := await _materialize(run, known.manifest, secrets.token_hex(8)):
+        _compare(plan.source.tree, known, built)
+    return built.folder if built else None
+
+
+async def _materialize(run: RunFolder, name: str, owner: str) -> _Built | None:
+    workspace = run.workspace
+    arguments = (workspace.root, name, run.path, workspace.cache_size, owner)
+    built: _Built | None = await workspace.agent.ask(
+        _Built | None, "materialize", *arguments, timeout=_MATERIALIZE_TIMEOUT
+    )
+    return built
+
+
+def _compare(tree: str, expected: StagedTree, built: _Built) -> None:
+    if built.trees != {**expected.submodules, "": tree}:
         raise RefusedError(
-            f"The tree staged on the cluster is not the commit's tree {listing.tree}. Nothing was "
+            f"The tree staged on the cluster is not the commit's tree {tree}. Nothing was "
             "submitted. Check the remote root's file system."
         )
 

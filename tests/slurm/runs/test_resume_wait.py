@@ -1,5 +1,6 @@
 """`resume --wait`: do what is due, and leave a run that is still going as it was."""
 
+import shutil
 import signal
 import time
 
@@ -106,16 +107,43 @@ def test_a_silent_scheduler_cancels_nothing(site):
     assert states(site) == ["RUNNING"]
 
 
-def test_a_repeated_detach_makes_the_retry_that_a_look_found_due(site):
+def lose_first_attempt(site, **fields):
+    """Start a run with a retry, and have Slurm take its job away. Returns the hold."""
     hold = Hold(site)
-    run(site, hold.script, detach=True, retries=1)
+    run(site, f"cat README; echo spoilt > README; {hold.script}", detach=True, retries=1, **fields)
     hold.wait()
     first = site.jobs(site.key)[0]["id"]
     site.lab.run("scontrol", "update", f"JobId={first}", "Requeue=1", admin=True)
     site.lab.run("scontrol", "requeuehold", first, admin=True)
+    return hold
+
+
+def test_one_look_makes_the_retry_from_a_fresh_tree_with_no_checkout(site):
+    hold = lose_first_attempt(site)
+    shutil.rmtree(site.repo.path)
+
+    eventually(lambda: look(site).earlier_attempts)
+    assert len(site.live_jobs(site.key)) == 1
+    hold.release()
+
+    result = slurmgate.resume(site.cluster(), site.key, output=site.output, wait="5m")
+    assert result.passed, result.reason
+    assert [part.outcome for part in result.earlier_attempts] == ["infrastructure"]
+    assert site.log().startswith("sample\n")
+    assert len(site.jobs(site.key)) == 2
+    evidence(site.output, "passed")
+
+
+@pytest.mark.extended
+@pytest.mark.parametrize("fields", [{}, {"secret": {"TOKEN": "a secret value"}}])
+def test_a_repeated_detach_makes_the_retry_that_a_look_cannot(site, fields):
+    hold = lose_first_attempt(site, **fields)
+    if not fields:
+        shutil.rmtree(site.root / "sources")
     eventually(lambda: look(site).outcome == "infrastructure")
 
-    assert run(site, hold.script, detach=True, retries=1).still_going
+    script = f"cat README; echo spoilt > README; {hold.script}"
+    assert run(site, script, detach=True, retries=1, **fields).still_going
     hold.release()
 
     result = slurmgate.resume(site.cluster(), site.key, output=site.output, wait="5m")

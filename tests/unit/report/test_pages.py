@@ -58,7 +58,7 @@ def test_the_status_line_follows_the_run_and_is_absent_while_connecting():
 def test_a_terminal_calls_only_a_detached_run_submitted(capfd):
     outlet = Outlet(2)
     for judged in (verdict.DETACHED, verdict.NOT_ENDED):
-        result = evolve(RESULT, outcome=judged.outcome, reason=judged.reason)
+        result = evolve(RESULT, outcome=judged.outcome, still_going=judged.still_going)
         Terminal(outlet, outlet, False, StatusLine(2, colour=False)).conclude(result)
     outlet.close(None)
     marked = [line.split()[1] for line in capfd.readouterr().err.splitlines() if "(0" in line]
