@@ -16,7 +16,7 @@ T = TypeVar("T")
 
 
 def validate(request: Request) -> Source:
-    """Check a commit at the gate, with no network and no secrets."""
+    """Check a commit at the gate, with no secrets. Only `pull_request` uses the network."""
     arguments.request(request)
     return offline.validate(request, Invocation(), Slurm())
 

@@ -33,10 +33,10 @@ from typing import Any
 from urllib.parse import urlsplit
 
 from slurmgate.config.project import Project, ProjectConfig
-from slurmgate.controller.records import Records
 from slurmgate.model.errors import InfrastructureError, InputError, RefusedError
 from slurmgate.model.programs import child_environment
 from slurmgate.model.request import Invocation, PathLike, Request
+from slurmgate.model.state import state_folder
 from slurmgate.model.text import printable
 from slurmgate.source.git import git_program
 from slurmgate.source.names import OBJECT_ID, algorithm_of, check_branch, check_sha, shown
@@ -76,10 +76,10 @@ class Mirror:
         check_branch(branch)
         self.repository, self.branch = repository, branch
         self._protocol, self._token = protocol_of(repository), (token or "").strip()
-        self.state = Path(os.path.abspath(Records().folder if state is None else state))
+        self.state = Path(os.path.abspath(state_folder() if state is None else state))
         name = hashlib.sha256(os.fsencode(repository)).hexdigest()[:16]
         self.folder = self.state / "mirrors" / name
-        self._git_dir = self.folder / "git"
+        self.git_dir = self.folder / "git"
 
     def fetch(self) -> str:
         """Bring every branch and tag up to date, and return the tip of the trusted branch."""
@@ -141,7 +141,7 @@ class Mirror:
         return folder
 
     def _resolve(self, ref: str) -> str | None:
-        return resolve(Repository(None, self._git_dir, self._git_dir), ref)
+        return resolve(Repository(None, self.git_dir, self.git_dir), ref)
 
     @contextlib.contextmanager
     def _turn(self) -> Iterator[int]:
@@ -155,10 +155,10 @@ class Mirror:
                 unfinished = self.folder / "unfinished"
                 if unfinished.exists():
                     for pattern in (*_LEFT_BY_A_KILL, *_PARTS_OF_PACKS):
-                        for path in list(self._git_dir.glob(pattern)):
+                        for path in list(self.git_dir.glob(pattern)):
                             path.unlink()
                 unfinished.touch()
-                if not self._git_dir.is_dir():
+                if not self.git_dir.is_dir():
                     self._create(lock.fileno())
                 yield lock.fileno()
                 unfinished.unlink(missing_ok=True)
@@ -173,7 +173,7 @@ class Mirror:
         config += "[extensions]\n\tobjectFormat = sha256\n" if sha256 else ""
         config += f'[remote "origin"]\n\turl = "{self.repository}"\n'  # names the project's caches
         files = {"HEAD": "ref: refs/heads/none\n", "config": config, MIRROR_MARK: ""}
-        _publish(self._git_dir, files, "objects", "refs")
+        _publish(self.git_dir, files, "objects", "refs")
 
     def _fetch(self, lock: int, *refspecs: str) -> None:
         options = ("--quiet", "--prune", "--no-tags", "--no-recurse-submodules")
@@ -213,7 +213,7 @@ class Mirror:
         }
         variables |= {
             "LC_ALL": "C",
-            "GIT_DIR": str(self._git_dir),
+            "GIT_DIR": str(self.git_dir),
             "GIT_CONFIG_NOSYSTEM": "1",
             "GIT_CONFIG_GLOBAL": os.devnull,
             "GIT_TERMINAL_PROMPT": "0",

@@ -19,7 +19,9 @@ if TYPE_CHECKING:
 @options.suite
 @options.as_json
 def validate(as_json: bool, **flags: Any) -> None:
-    """Check a commit at the gate, with no network and no secrets.
+    """Check a commit at the gate, with no cluster and no secrets.
+
+    Only --pull-request uses the network, to ask the forge.
 
     \b
     Example:

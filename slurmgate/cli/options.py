@@ -80,6 +80,9 @@ gate = group(
     option("--source-branch", "NAME", "The reviewed branch that it must be on.", variable=False),
     option("--allow-unreviewed", None, "Skip the ancestry check, and record that.", variable=False),
     option("--worktree", None, "Take the files as they are on disk, uncommitted.", variable=False),
+    option("--pull-request", "N", "Take its head, if a comment approves that.", variable=False),
+    option("--repository", "URL", "The pull request's repository, as cloned.", variable=False),
+    option("--api-url", "URL", "The root of that repository's API.", variable=False),
     option("--approved-by", "NAME", "Vouch that NAME approved --source-sha.", variable=False),
 )
 

@@ -26,6 +26,7 @@ Flags = dict[str, Any]
 
 _CLUSTER_FLAGS = (*CONNECTION_FIELDS, "remote_root")
 _VARIABLES = {"ssh_key_passphrase": PASSPHRASE_VARIABLE}
+_FORGE_DEFAULTS = ("GITHUB_SERVER_URL", "GITHUB_REPOSITORY", "GITHUB_API_URL")
 # In these pipelines, the CI's own commit is an unreviewed change.
 _GITHUB_UNREVIEWED = ("pull_request", "pull_request_review", "pull_request_review_comment")
 _GITLAB_UNREVIEWED = ("merge_request_event", "external_pull_request_event")
@@ -60,6 +61,7 @@ def invocation(environment: Mapping[str, str] = os.environ) -> Invocation:
         or get("CI_PIPELINE_SOURCE") in _GITLAB_UNREVIEWED
         or bool(get("CI_MERGE_REQUEST_ID")),  # a child pipeline has the source parent_pipeline
         pull_request_sign=_pull_request_sign(environment),
+        forge_defaults={name: get(name, "") for name in _FORGE_DEFAULTS},
         secret_source=environment,
     )
 
@@ -108,7 +110,10 @@ def request(flags: Flags) -> Request:
         given["env"] = dict(map(_assignment, given["env"]))
     if "secret" in given:
         given["secret"] = {name: os.environ.get(name, "") for name in given["secret"]}
-    return Request(**given, signing_key=signing_key())
+    if "pull_request" in given:
+        given["pull_request"] = checked("pull_request", given["pull_request"], integer(1, 2**31))
+    token = os.environ.get("SLURMGATE_FORGE_TOKEN") or None
+    return Request(**given, signing_key=signing_key(), forge_token=token)
 
 
 def is_addressed(flags: Flags) -> bool:

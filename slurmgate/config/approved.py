@@ -1,16 +1,19 @@
 """What is different about the plan of an approved commit."""
 
+from collections.abc import Mapping
+
 from attrs import evolve
 
 from slurmgate.model.approval import Approval, ApprovedRequest
-from slurmgate.model.errors import InputError
+from slurmgate.model.errors import InputError, SlurmgateError
 from slurmgate.model.plan import Plan, Workload
 from slurmgate.model.request import Request
 from slurmgate.model.result import Source
 from slurmgate.model.settings import Settings, checked, flag, items, text, word
 from slurmgate.model.text import printable
+from slurmgate.source import AdmittedSource, ControllerCheckout
 
-_WAYS_IN = ("approved_by", "allow_unreviewed", "worktree")
+_WAYS_IN = ("pull_request", "approved_by", "allow_unreviewed", "worktree")
 _name = word(r"\S(.{0,98}\S)?", "a name of at most 100 characters, on one line")
 
 
@@ -25,6 +28,7 @@ def approval_in(request: Request) -> Approval | None:
     check_one_way_in(request)
     if isinstance(request, ApprovedRequest):
         return request.approval
+    assert request.pull_request is None, "the forge has not been asked"
     if request.approved_by is None:
         return None
     approver = checked("approved_by", request.approved_by, _name)
@@ -55,6 +59,26 @@ def with_allowed_secrets(work: Workload, settings: Settings, source: Source) -> 
         work,
         secrets=kept(work.secrets),
         caches=tuple(evolve(cache, secrets=kept(cache.secrets)) for cache in work.caches),
+    )
+
+
+def change_warnings(source: AdmittedSource, trusted: Mapping[str, bytes]) -> tuple[str, ...]:
+    """Name each of the controller's files that an approved commit has otherwise, to no effect."""
+    if source.approval is None:
+        return ()
+    candidate = ControllerCheckout(source.repository, source.sha, source.sha)
+
+    def differs(path: str, content: bytes) -> bool:
+        try:
+            return candidate.read(path, len(content)) != content
+        except SlurmgateError:  # it is longer, or no longer a file
+            return True
+
+    return tuple(
+        f"The approved commit's {printable(path, 300)} differs from the controller's. This run "
+        "uses the controller's, so a change to that file is tested only once it is merged."
+        for path, content in trusted.items()
+        if differs(path, content)
     )
 
 

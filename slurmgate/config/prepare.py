@@ -112,6 +112,7 @@ def prepare(
     )
     plan, warnings = evolve(plan, provenance=known), _warnings(project, request, sbatch)
     warnings += approved.secret_warnings(plan, work, request)
+    warnings += approved.change_warnings(source, project.files_read)
     if invocation.pull_request_sign and not request.allow_unreviewed:
         warnings += (_PULL_REQUEST.format(invocation.pull_request_sign),)
     if git_from := project.checkout.repository if work.git else None:

@@ -85,6 +85,7 @@ class Project:
 
     checkout: ControllerCheckout
     config: ProjectConfig
+    files_read: dict[str, bytes] = field(factory=dict, eq=False, repr=False)
 
     @classmethod
     def open(cls, request: Request, invocation: Invocation) -> "Project":
@@ -92,7 +93,9 @@ class Project:
             Path(request.controller_dir), request.controller_sha, invocation.ci_sha
         )
         data = checkout.read(FILE, MAX_CONFIG)
-        return cls(checkout, ProjectConfig() if data is None else parse(data))
+        if data is None:
+            return cls(checkout, ProjectConfig())
+        return cls(checkout, parse(data), {FILE: data})
 
     def admit(self, request: Request, invocation: Invocation) -> AdmittedSource:
         approval = approved.approval_in(request)
@@ -135,6 +138,7 @@ class Project:
         data = self.checkout.read(path, limit)
         if data is None:
             raise InputError(printable(f"{FILE} names {path}, which does not exist{self._where}."))
+        self.files_read[path] = data
         content = decode(data, path, limit)
         if not content.strip() or "\0" in content:
             raise InputError(printable(f"{path} is empty, or is not text."))

@@ -98,6 +98,11 @@ def secret_values(names: Sequence[str], request: Request, invocation: Invocation
                 f"The secret {name} has no value. Set that variable where slurmgate runs; in "
                 "Python, pass it in the request's `secret`."
             )
+        if (token := (request.forge_token or "").strip()) and token in value:
+            raise InputError(
+                f"The secret {name} holds the forge's token, which never reaches a job. Give the "
+                "job a token of its own."
+            )
     if sum(map(byte_size, values.values())) > _MAX_SECRETS:
         raise InputError("The secrets are over 256 KiB in all. Keep large ones on the cluster.")
     return values

@@ -29,6 +29,9 @@ def request(value: object) -> None:
     for name in ("controller_sha", "source_sha", "source_branch", "approved_by", "suite"):
         if not isinstance(text := getattr(value, name), str | None):
             raise _wrong(name, text, "a string")
+    for name in ("repository", "api_url", "forge_token"):
+        if not isinstance(text := getattr(value, name), str | None):
+            raise _wrong(name, text, "a string")
 
 
 def evidence(output: object, signing_key: object) -> None:

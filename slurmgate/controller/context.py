@@ -14,6 +14,7 @@ from slurmgate.backends.connections import Connections
 from slurmgate.config import paths
 from slurmgate.config.prepare import Prepared, checked_key, prepare, with_named_cluster
 from slurmgate.config.project import fill
+from slurmgate.controller import pull_requests
 from slurmgate.controller.records import LocalRecord, Origin, Records, settings_of
 from slurmgate.model.clusters import Cluster
 from slurmgate.model.request import Invocation, PathLike, Request
@@ -35,6 +36,7 @@ class Context:
 
     async def admit(self, request: Request, key: str) -> Prepared:
         """Pass the commit through the gate, and turn the request into a plan."""
+        request = await self._with_approval(request)
         gate = functools.partial(prepare, self.cluster, request, self.invocation, key)
         prepared = await trio.to_thread.run_sync(
             gate, abandon_on_cancel=True, limiter=self._gate_slots
@@ -85,6 +87,12 @@ class Context:
             digest=digest,
             started_at=time.time(),
         )
+
+    async def _with_approval(self, request: Request) -> Request:
+        ask = functools.partial(pull_requests.with_approval, request, self.invocation)
+        if request.pull_request is None:
+            return ask()
+        return await trio.to_thread.run_sync(ask, abandon_on_cancel=True, limiter=self._gate_slots)
 
     def _origin(self, folder: PathLike) -> Origin:
         return Origin(os.path.realpath(folder), self.invocation.ci_job)

@@ -1,4 +1,4 @@
-"""validate and --dry-run: all that can be said of a request without a network."""
+"""validate and --dry-run: all that can be said of a request without the cluster."""
 
 import shlex
 
@@ -10,6 +10,7 @@ from slurmgate.agent.job import containers
 from slurmgate.backends.connections import Connections
 from slurmgate.config import paths, prepare
 from slurmgate.config.project import Project, ProjectConfig, suite_layer
+from slurmgate.controller import pull_requests
 from slurmgate.model.clusters import Cluster
 from slurmgate.model.request import Invocation, Request
 from slurmgate.model.result import Source
@@ -23,6 +24,7 @@ from slurmgate.workspace.folders import DEFAULT_ROOT
 
 def validate(request: Request, invocation: Invocation, cluster: Cluster) -> Source:
     """Check the commit at the gate, that all it needs is here, and the suite if one is named."""
+    request = pull_requests.with_approval(request, invocation)
     if request.suite is not None:
         prepared = prepare.prepare(cluster, request, invocation, "validate", dry_run=True)
         listing = list_tree(prepared.source, prepared.plan.exclude)
@@ -44,6 +46,7 @@ def _needed_by_no_suite(config: ProjectConfig) -> tuple[str, ...]:
 
 async def dry_run(cluster: Cluster, request: Request, invocation: Invocation) -> str:
     """Show what would be submitted. Words in capitals stand for values that a real run picks."""
+    request = pull_requests.with_approval(request, invocation)
     key = prepare.new_key() if request.run_key is None else prepare.checked_key(request.run_key)
     prepared = prepare.prepare(cluster, request, invocation, key, dry_run=True)
     plan = prepared.plan

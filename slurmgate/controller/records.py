@@ -17,6 +17,7 @@ from slurmgate.model import codec
 from slurmgate.model.clusters import ADDRESS_FIELDS, KINDS, PRIVATE, Cluster
 from slurmgate.model.errors import InputError
 from slurmgate.model.plan import Provenance
+from slurmgate.model.state import state_folder
 from slurmgate.model.text import printable
 
 FORMAT = 1
@@ -89,9 +90,7 @@ def _address(cluster: Cluster) -> list[object]:
 
 class Records:
     def __init__(self, folder: Path | None = None) -> None:
-        base = os.environ.get("XDG_STATE_HOME", "")
-        home = Path(base) if os.path.isabs(base) else Path(os.path.expanduser("~/.local/state"))
-        self.folder = folder or home / "slurmgate"
+        self.folder = folder or state_folder()
 
     def default_output(self, key: str, cluster: Cluster, digest: str | None) -> Path:
         return self.folder / "evidence" / f"{key}-{_short_digest([_address(cluster), digest])[:6]}"

@@ -19,7 +19,7 @@ from slurmgate.controller.context import Context
 from slurmgate.controller.recorder import Recorder
 from slurmgate.controller.resume import follow_existing
 from slurmgate.model.clusters import Cluster
-from slurmgate.model.errors import RefusedError
+from slurmgate.model.errors import InfrastructureError, RefusedError
 from slurmgate.model.events import Notice, Notify
 from slurmgate.model.plan import Plan
 from slurmgate.model.request import Request
@@ -41,12 +41,12 @@ async def run(
     signing_key = trust.parse_signing_key(request.signing_key)
     new_recorder = functools.partial(_new_recorder, context, request, key, on_event, signing_key)
 
-    # 1. Admit the commit and check the request. This uses no network.
+    # 1. Admit the commit and check the request. Only a forge may be asked, and no cluster.
     prepared = None
     try:
         prepared = await context.admit(request, key)
         backend = context.backend(prepared.cluster)
-    except RefusedError:
+    except (RefusedError, InfrastructureError):
         recorder = new_recorder(prepared.cluster if prepared else context.cluster, prepared)
         async with recorder.sealing():  # so that a refusal leaves evidence too
             recorder.save_launch()

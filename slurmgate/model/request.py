@@ -62,6 +62,9 @@ class Request(Options):
     allow_unreviewed: bool = False
     worktree: bool = False
     approved_by: str | None = None
+    pull_request: int | None = None
+    repository: str | None = None
+    api_url: str | None = None
 
     run_key: str | None = None
     suite: str | None = None
@@ -75,6 +78,7 @@ class Request(Options):
 
     secret: Mapping[str, str] | None = field(default=None, repr=False)
     signing_key: str | bytes | None = field(default=None, repr=False)
+    forge_token: str | None = field(default=None, repr=False)
 
 
 @frozen(kw_only=True)
@@ -85,4 +89,5 @@ class Invocation:
     ci_job: str | None = None
     unreviewed_pipeline: bool = False  # GitHub's or GitLab's, which is refused
     pull_request_sign: str | None = None  # the variable that shows another CI's, which runs
+    forge_defaults: Mapping[str, str] = field(factory=dict)  # GitHub Actions' own addresses
     secret_source: Mapping[str, str] = field(factory=dict, repr=False)

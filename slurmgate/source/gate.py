@@ -88,7 +88,7 @@ def admit(
             "This is a pull-request or merge-request pipeline, so its own commit and config are "
             "unreviewed. Run from a protected branch, or accept that with --allow-unreviewed."
         )
-    elif allowed := _allowed_branches(branches, source_branch):
+    elif allowed := allowed_branches(branches, source_branch):
         admission, branch = "branch", _branch_with(controller, sha, allowed)
     else:
         if source_dir is None and sha != controller.head and not source.is_shallow():
@@ -136,7 +136,7 @@ def _require_approval_of(sha: str, approval: Approval, unreviewed_controller: bo
         raise RefusedError(f"The approval is for commit {approval.sha}, and not for {sha}.")
 
 
-def _allowed_branches(listed: Sequence[str], picked: str | None) -> Sequence[str]:
+def allowed_branches(listed: Sequence[str], picked: str | None) -> Sequence[str]:
     if picked is None:
         return listed
     if listed and picked not in listed:

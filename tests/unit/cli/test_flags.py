@@ -8,7 +8,7 @@ from slurmgate.model.errors import InputError
 from slurmgate.model.request import Request
 
 GATE = ["controller_sha", "source_dir", "source_sha", "source_branch", "allow_unreviewed"]
-GATE += ["worktree", "approved_by"]
+GATE += ["worktree", "pull_request", "repository", "api_url", "approved_by"]
 OPTIONS = [option for option in running.run.params if option.param_type_name == "option"]
 
 
