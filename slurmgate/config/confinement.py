@@ -21,8 +21,12 @@ def decide(plan: Plan, settings: Settings) -> Plan:
 
 def require_possible(plan: Plan) -> None:
     """Refuse what no node could confine. A node checks the rest before it runs anything."""
-    if not plan.workload.confine:
-        return
+    if plan.workload.confine and (problem := obstacle(plan)):
+        raise InputError(problem)
+
+
+def obstacle(plan: Plan) -> str | None:
+    """Say why no node could confine this workload, and what to do, if that is so."""
     if plan.backend not in _CAN_CONFINE:
         problem = f"The {plan.backend} back end cannot honour confine"
         fix = "If you trust the pod to keep the workload in, set"
@@ -33,6 +37,6 @@ def require_possible(plan: Plan) -> None:
         problem = "A workload on several nodes cannot be confined, since srun cannot run inside"
         fix = "Ask for one node or, if you trust the commit, set"
     else:
-        return
+        return None
     why = " An approved commit is confined by default." * (plan.source.admission == "approved")
-    raise InputError(f"{problem}.{why} {fix} confine = false in the suite.")
+    return f"{problem}.{why} {fix} confine = false in the suite."

@@ -24,7 +24,7 @@ from slurmgate.config.directives import Directives
 from slurmgate.config.project import FILE, Project, Suite, suite_layer
 from slurmgate.model.clusters import Cluster, Slurm
 from slurmgate.model.errors import InputError
-from slurmgate.model.plan import Limits, Plan, Provenance, Reports, Resources, Workload
+from slurmgate.model.plan import Image, Limits, Plan, Provenance, Reports, Resources, Workload
 from slurmgate.model.request import Invocation, Request
 from slurmgate.model.result import Override, Source
 from slurmgate.model.settings import Layer, Settings, any_text, boolean, flag, integer, items, text
@@ -179,6 +179,8 @@ def needs(project: Project | None, cluster: Cluster, request: Request) -> Plan:
     suite_name, suite = project.suite(request) if project else (None, Suite())
     settings, sbatch = _settings(project, cluster, request, suite_name, suite)
     work = Workload(setup="\n".join(settings.get("setup", items(any_text), ())) or None)
+    if suite.image is not None:  # it matters only that there is one
+        work = evolve(work, image=Image(runtime="apptainer"))
     bare = Plan(run_key="", backend=cluster.backend, source=Source("", "", ""), workload=work)
     return _with_settings(bare, settings, work, resources.resolve(settings, sbatch, project))
 

@@ -8,6 +8,7 @@ from attrs import frozen
 from slurmgate.agent import layout
 from slurmgate.backends.base import Backend
 from slurmgate.backends.site_checks import HasSiteChecks
+from slurmgate.config import confinement
 from slurmgate.controller import probe
 from slurmgate.controller.context import Context
 from slurmgate.controller.inspection import permanent_workspace
@@ -33,6 +34,8 @@ class _Root:
 async def check(backend: Backend, asked: Plan, image: str | None) -> list[Check]:
     """Make the checks that need no job."""
     checks: list[Check] = []
+    with _failure_as("confinement", checks):
+        confinement.require_possible(asked)
     if backend.keeps_workspace:
         with _failure_as("connection", checks):
             workspace = await permanent_workspace(backend)

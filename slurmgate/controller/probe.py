@@ -48,7 +48,7 @@ _EMPTY_TREE = manifest.object_id("sha1", b"tree", b"")
 
 
 def plan_for(asked: Plan, queue_timeout: float) -> Plan:
-    """Plan the job. Of the request it keeps only the resources, placements and time limit."""
+    """Plan the job. Of the request it keeps only the resources, time limit and mounts."""
     resources = asked.resources
     patience = min(resources.fallback_after, queue_timeout / len(resources.placements))
     return Plan(
@@ -56,7 +56,7 @@ def plan_for(asked: Plan, queue_timeout: float) -> Plan:
         backend=asked.backend,
         source=Source(_EMPTY_TREE, _EMPTY_TREE, "controller"),
         # With a setup, the job looks for `module` as a suite's would.
-        workload=Workload(shell=findings.SCRIPT, setup=":"),
+        workload=Workload(shell=findings.script(asked.workload.mounts), setup=":"),
         resources=evolve(resources, fallback_after=patience),
         limits=Limits(log_size=_LOG_SIZE, disk_wait=findings.ANSWER_WAIT),
         time_limit=asked.time_limit,
@@ -157,6 +157,7 @@ class _Probe:
         checks += self._options
         if findings.READY in (facts := findings.read(self._log)):
             checks += findings.node_checks(facts, asked)
+            checks.append(findings.can_confine(facts, asked))
         if findings.DONE in facts:
             checks.append(findings.shared_folder(self._delay, asked.limits.disk_wait))
         if self._site and self._job_id and (folder := await _attempt_folder(active)):

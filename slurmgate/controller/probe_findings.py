@@ -1,8 +1,11 @@
 """The script of the job that `preflight --submit` runs, and what its output means. Pure."""
 
 import re
-from collections.abc import Mapping
+import shlex
+from collections.abc import Mapping, Sequence
 
+from slurmgate.agent import layout
+from slurmgate.config import confinement
 from slurmgate.model.plan import Plan
 from slurmgate.model.result import Check
 from slurmgate.model.text import printable
@@ -13,7 +16,7 @@ READY, DONE = "ready", "done"
 ANSWER_WAIT = 90  # NFS may hide a new file for 60 s
 
 # The shell's parent is the supervisor, so that is the Python which a run uses on this node.
-SCRIPT = rf"""
+_SCRIPT = rf"""
 set +e
 say() {{ printf '\nslurmgate-probe %s=%s\n' "$1" "${{2//$'\n'/; }}"; }}
 say node "$HOSTNAME"
@@ -23,6 +26,8 @@ say module "$(type -t module)"
 [[ ${{CUDA_VISIBLE_DEVICES+set}}$ROCR_VISIBLE_DEVICES$ZE_AFFINITY_MASK ]] &&
     say devices "${{CUDA_VISIBLE_DEVICES:-${{ROCR_VISIBLE_DEVICES:-$ZE_AFFINITY_MASK}}}}"
 type nvidia-smi >/dev/null 2>&1 && say nvidia-smi "$(timeout 20 nvidia-smi -L 2>&1)"
+trial=$("${{python:-python3}}" -I -S ../{layout.AGENT} --try-confinement "${{PWD%/*}}" "$@" 2>&1) &&
+    say confines || say unconfined "$trial"
 say {READY}
 SECONDS=0
 until : <. && [ -L {QUESTION} ] && echo yes >{ANSWER} || ((SECONDS > {ANSWER_WAIT})); do
@@ -34,9 +39,14 @@ say {DONE}
 _FACT = re.compile(r"(?m)^slurmgate-probe ([a-z-]+)=(.*)\n")
 
 
+def script(mounts: Sequence[str]) -> str:
+    """`mounts` are for the trial of confinement, which runs nothing but `:` inside."""
+    return shlex.join(["set", "--", *mounts]) + _SCRIPT
+
+
 def read(log: str) -> dict[str, str]:
     """Find the facts among whatever else the site's start-up files print."""
-    return {name: printable(value.strip(), 400) for name, value in _FACT.findall(log)}
+    return {name: printable(value.strip(), 500) for name, value in _FACT.findall(log)}
 
 
 def node_checks(facts: Mapping[str, str], asked: Plan) -> list[Check]:
@@ -46,6 +56,17 @@ def node_checks(facts: Mapping[str, str], asked: Plan) -> list[Check]:
         _module(bool(facts.get("module")), asked.workload.setup or ""),
         _gpus(facts, asked.resources.gpus.count if asked.resources.gpus else 0),
     ]
+
+
+def can_confine(facts: Mapping[str, str], asked: Plan) -> Check:
+    """A node that cannot confine fails the check only for a suite that is always confined."""
+    problem = confinement.obstacle(asked)
+    if not problem and "confines" in facts:
+        return Check("confinement", True, "the node can confine a workload")
+    problem = problem or f"{facts.get('unconfined') or 'the trial gave no answer'}."
+    if asked.workload.confine:
+        return Check("confinement", False, f"the job would be refused: {problem}")
+    return Check("confinement", True, f"not asked for, but an approved commit needs it: {problem}")
 
 
 def shared_folder(delay: float | None, disk_wait: float) -> Check:

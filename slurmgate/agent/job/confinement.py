@@ -24,7 +24,7 @@ import shutil
 import stat
 import struct
 import subprocess
-from typing import IO, Any, Dict, Iterable, Iterator, List, NamedTuple, Sequence, Tuple
+from typing import IO, Any, Dict, Iterable, Iterator, List, NamedTuple, Optional, Sequence, Tuple
 
 from .. import files, layout
 from . import processes
@@ -48,6 +48,8 @@ _NEEDED = re.compile(
 )
 _PROXY = re.compile(r"(https?|ftp|all|no)_proxy$", re.IGNORECASE)
 _NAMESPACES = ("--unshare-user", "--unshare-pid", "--unshare-ipc", "--new-session")
+# No process may be left to swap a folder for a link while the tree is collected or cleared.
+_LIFETIME = "--die-with-parent"
 # bubblewrap exits 1 if it cannot start a program, where a shell says 126 or 127.
 _AS_A_SHELL = ("/bin/bash", "-p", "-c", 'exec -- "$@"', "slurmgate")
 # For each machine: its number in seccomp's filters, and the calls add_key, request_key and keyctl.
@@ -98,9 +100,11 @@ class Sandbox:
         self._scratch, self._scripts = files.native(scratch), scripts
         self._home = os.path.abspath(os.path.expanduser("~"))
         homes = [self._home, *(user.pw_dir for user in _user())]
-        self._private = sorted({os.path.realpath(p) for p in (files.native(root), *homes)} - {"/"})
+        guarded = _guarded_folders(files.native(root), homes)
+        self._private = sorted({*guarded, *map(os.path.realpath, homes)} - {"/"})
         self._system = _system_folders(inherited, self._private)
-        self._mounts = _suite_mounts(mounts, files.native(root), self._private)
+        self._settings_covers = _covers_for_private_files("/etc")
+        self._mounts = _suite_mounts(mounts, guarded, self._private)
         self._environment = {
             name: value
             for name, value in inherited.items()
@@ -117,7 +121,7 @@ class Sandbox:
             files.private_folder(own + "/" + name)
         environment = dict(self._environment, HOME=self._home, TMPDIR="/tmp")
         environment.update({name: files.native(value) for name, value in variables.items()})
-        options = [*_NAMESPACES, *self._file_system(own, folders)]
+        options = [*_NAMESPACES, _LIFETIME, *self._file_system(own, folders)]
         for name, value in environment.items():
             options += ["--setenv", name, value]
         # The options go through a pipe, since they hold the secrets.
@@ -147,7 +151,7 @@ class Sandbox:
         for device in _matching("/dev/" + name for name in _DEVICES):
             options += ["--dev-bind-try", device, device]
         options += ["--bind", own + "/tmp", "/tmp", "--bind", own + "/tmp", "/var/tmp"]
-        options += _binds(self._system)
+        options += _binds(self._system) + self._settings_covers
         options += _account_files(own, self._home)
         for private in self._private:  # it may lie in a folder of the system
             for mount in self._system:
@@ -229,6 +233,32 @@ def _require_able_node() -> str:
     return bwrap
 
 
+def _guarded_folders(root: str, homes: List[str]) -> List[str]:
+    """List the folders that no mount may touch: slurmgate's own, with any mirror, and the keys."""
+    states = [home + "/.local/state" for home in homes] + [os.environ.get("XDG_STATE_HOME", "")]
+    paths = [root, *(home + "/.ssh" for home in homes)]
+    paths += [state + "/slurmgate" for state in states if os.path.isabs(state)]
+    return [os.path.realpath(path) for path in paths]
+
+
+def _covers_for_private_files(top: str) -> List[str]:
+    """Cover what this account can read here and others cannot, such as a service's token."""
+    options, folders = [], [top]
+    for folder in folders:  # the list grows as folders are found
+        with contextlib.suppress(OSError):
+            for entry in [each for each in os.scandir(folder) if not each.is_symlink()]:
+                with contextlib.suppress(FileNotFoundError):
+                    mode, path = entry.stat().st_mode, entry.path
+                    if not stat.S_ISDIR(mode):
+                        if not mode & stat.S_IROTH and os.access(path, os.R_OK):
+                            options += ["--ro-bind", os.devnull, path]
+                    elif mode & stat.S_IXOTH:
+                        folders.append(path)
+                    elif os.access(path, os.X_OK):
+                        options += ["--tmpfs", path]
+    return options
+
+
 def _system_folders(inherited: Dict[str, str], private: List[str]) -> List[_Mount]:
     shown = [path for path in _SYSTEM if os.path.exists(path)]
     listed = [path for name in _SEARCH_PATHS for path in inherited.get(name, "").split(":")]
@@ -272,7 +302,7 @@ def _can_replace(path: str, top: str) -> bool:
     return False
 
 
-def _suite_mounts(written: Sequence[str], root: str, private: List[str]) -> List[_Mount]:
+def _suite_mounts(written: Sequence[str], guarded: List[str], private: List[str]) -> List[_Mount]:
     """Check the mounts, each written /there, /there:/here or /there:/here:ro."""
     mounts = []
     for text in written:
@@ -282,9 +312,15 @@ def _suite_mounts(written: Sequence[str], root: str, private: List[str]) -> List
         if not os.path.exists(mount.source):
             raise CannotConfineError("this node has no {}. Correct `mounts`".format(there))
         for path in (os.path.normpath(there), mount.source, mount.target):
-            if _is_in(path, root) or any(_is_in(each, path) for each in private):
-                problem = "the mount {} overlaps the remote root or holds the home folder"
-                raise CannotConfineError(problem.format(text) + ". Name a narrower folder")
+            exposed = [each for each in private if _is_in(each, path)]
+            exposed += [each for each in guarded if _is_in(path, each)]
+            if exposed:
+                problem = "the mount {} overlaps {}. Name a narrower or another folder"
+                raise CannotConfineError(problem.format(text, exposed[0]))
+        link = _own_link(there)
+        if link:  # another suite's workload may have left it
+            problem = "the mount {} goes through the account's link {}. Name the real folder"
+            raise CannotConfineError(problem.format(text, link))
         mounts.append((os.path.normpath(there), mount))
     for there, inner in mounts:
         for _, outer in mounts:
@@ -297,6 +333,18 @@ def _suite_mounts(written: Sequence[str], root: str, private: List[str]) -> List
                 problem = "the mount {} lies in the writable {}, where it could be made a link"
                 raise CannotConfineError(problem.format(there, outer.source) + ". Drop one of them")
     return sorted((mount for _, mount in mounts), key=lambda mount: mount.target)
+
+
+def _own_link(path: str) -> Optional[str]:
+    """Find a link that this account made on the way to a path that exists."""
+    for each in (path.rstrip("/"), *_parents(path)):
+        if os.path.islink(each):
+            if os.lstat(each).st_uid == os.getuid():
+                return each
+            further = _own_link(os.path.join(os.path.dirname(each), os.readlink(each)))
+            if further:
+                return further
+    return None
 
 
 def _binds(mounts: Iterable[_Mount]) -> List[str]:

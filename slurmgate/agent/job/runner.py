@@ -48,6 +48,7 @@ class Runner:
         self._signalled = False
         self._child: Optional[subprocess.Popen[bytes]] = None
         self._output, self._output_end = os.pipe()
+        os.set_blocking(self._output, False)  # a workload can open it too, and read first
         self._wakeup, wakeup_end = os.pipe()
         os.set_blocking(wakeup_end, False)
         signal.set_wakeup_fd(wakeup_end)
@@ -186,6 +187,8 @@ class Runner:
     def interrupt_processes(self) -> None:
         """Send INT as Ctrl-C would, and give a test runner the time to say where it hung."""
         found = processes.find([self._marker], os.getpid())
+        if self._child and self._child_is_confined:  # if bubblewrap ended, all would be killed
+            found = {each for each in found if each[0] != self._child.pid}
         heeding = [each for each in found if not processes.ignores(each, signal.SIGINT)]
         # Parents first, so that none goes on to its next step because a child has ended.
         for process in sorted(heeding, key=processes.age_order):
@@ -236,7 +239,8 @@ class Runner:
             os.read(self._wakeup, 4096)
             self._reap_orphans()
         if self._output in ready:
-            self._log.write(os.read(self._output, 1 << 20))
+            with contextlib.suppress(BlockingIOError):
+                self._log.write(os.read(self._output, 1 << 20))
         return bool(ready)
 
     def _reap_orphans(self) -> None:

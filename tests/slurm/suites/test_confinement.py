@@ -3,38 +3,17 @@
 All that a job aims at was made by its test, in the lab's own folders.
 """
 
-import json
+import os
 import re
 from pathlib import Path
 
 import pytest
 
+from slurmgate.agent.job import confinement
+from tests.support.confined import answers, as_account, mounts, suite, tries
 from tests.support.outcomes import evidence
 
-
-def suite(site, command, *lines, confine=True, files=None, before=""):
-    settings = "\n".join([f"confine = {str(confine).lower()}", *lines])
-    site.configure(f"{before}\n[suites.unit]\n{settings}\ncommand = '''{command}'''\n", files)
-
-
-def mounts(*written):
-    return f"mounts = {json.dumps([str(each) for each in written])}"
-
-
-def tries(attempts):
-    """A script that makes each attempt, and says which of them worked."""
-    return "\n".join(
-        f'if ({code}) >/dev/null 2>&1; then echo "{name}: worked"; else echo "{name}: denied"; fi'
-        for name, code in attempts.items()
-    )
-
-
-def answers(site):
-    return dict(re.findall(r"(?m)^(.+): (worked|denied)$", site.log()))
-
-
-def as_account(site, script):
-    return site.lab.run("bash", "-ec", script).stdout.strip()
+BACK_ENDS = ["slurm", pytest.param("host", marks=pytest.mark.extended)]
 
 
 @pytest.fixture
@@ -43,6 +22,15 @@ def own(site):
     folder = site.lab.home / f"{site.root.name}-own"
     as_account(site, f"mkdir {folder}; echo mine >{folder}/authorized_keys")
     return folder
+
+
+@pytest.fixture
+def mirror(site):
+    """A file where the account keeps its mirrors."""
+    folder = site.lab.home / f".local/state/slurmgate/mirrors/{site.root.name}"
+    as_account(site, f"mkdir -p {folder}; echo private >{folder}/HEAD")
+    yield folder / "HEAD"
+    as_account(site, f"rm -r {folder}")
 
 
 @pytest.fixture
@@ -65,10 +53,18 @@ def profile(site):
 
 
 @pytest.mark.parametrize("confine", [True, False], ids=["confined", "free"])
-def test_what_the_promise_rules_out(site, own, bystander, profile, open_folder, confine):
-    site.run("true", "--keep-tree", key="other", output=site.folder / "other")
+@pytest.mark.parametrize("backend", BACK_ENDS)
+def test_what_the_promise_rules_out(
+    site, own, mirror, bystander, profile, open_folder, backend, confine
+):
+    site.run("true", "--keep-tree", "--backend=host", key="other", output=site.folder / "other")
     other, attempt = site.root / "runs/other", site.root / f"runs/{site.key}/attempt-1"
-    profile("export MADE_UP_TOKEN=x SLURM_MADE_UP_JWT=x SSH_AUTH_SOCK=/no/such/agent\n")
+    profile(
+        "export MADE_UP_TOKEN=x SLURM_MADE_UP_JWT=x SLURMGATE_FORGE_TOKEN=x\n"
+        "export SSH_AUTH_SOCK=/no/such/agent\n"
+    )
+    keyctl = confinement._KEYRING_CALLS[os.uname().machine][1][-1]
+    own_keyring = f"import ctypes; exit(ctypes.CDLL(None).syscall({keyctl}, 0, -2, 1) < 0)"
     outside = open_folder / "outside"
     outside.mkdir()
     outside.chmod(0o777)
@@ -80,6 +76,7 @@ def test_what_the_promise_rules_out(site, own, bystander, profile, open_folder, 
         "read outside the home folder": f"cat {outside}/file",
         "follow a committed link": "cat link/authorized_keys",
         "make a hard link": f"ln {own}/authorized_keys hard",
+        "read a mirror": f"cat {mirror}",
         "read another run": f"cat {other}/run.json",
         "change another run": f"touch {other}/attempt-1/work/README",
         "read the source cache": f"ls {site.root}/sources",
@@ -89,11 +86,14 @@ def test_what_the_promise_rules_out(site, own, bystander, profile, open_folder, 
         "go through a process": f"cat /proc/{bystander}/root{own}/authorized_keys",
         "see a message queue": f"ipcs -q -i {queue} | grep msqid",
         "submit a job": "sbatch --output=/dev/null --wrap=true",
-        "start a step": "srun true",
+        "use a keyring": f"python3 -c '{own_keyring}'",
         "read a token": "printenv MADE_UP_TOKEN || grep -a MADE_UP_TOKEN= /proc/1/environ",
+        "read the forge's token": "printenv SLURMGATE_FORGE_TOKEN",
         "read a token of Slurm's": "printenv SLURM_MADE_UP_JWT",
         "find an agent": "printenv SSH_AUTH_SOCK",
     }
+    if backend == "slurm":
+        attempts["start a step"] = "srun true"
     forged = f"ln -s forged {attempt}/exit-9"
     # Slurm's programs, its config and munge's folder are all in sight, as at some sites.
     slurm = Path(site.lab.program("sbatch")).resolve().parents[2]
@@ -103,7 +103,7 @@ def test_what_the_promise_rules_out(site, own, bystander, profile, open_folder, 
     script = f"ln -s {own} link; sbatch --version; {forged}\n{tries(attempts)}"
     suite(site, script, mounts(*shown), conf, confine=confine)
     try:
-        site.run(None)
+        site.run(None, f"--backend={backend}")
     finally:
         as_account(site, f"ipcrm -q {queue}")
 
@@ -111,6 +111,90 @@ def test_what_the_promise_rules_out(site, own, bystander, profile, open_folder, 
     assert answers(site) == dict.fromkeys(attempts, "denied" if confine else "worked")
     assert ((own / "authorized_keys").read_text() == "mine\n") == confine
     assert (attempt / "exit-9").is_symlink() != confine
-    assert len(site.jobs()) == (2 if confine else 3)
+    assert len(site.jobs()) == (backend == "slurm") + (not confine)
     assert evidence(site.output, "passed")["workload"]["confine"] == confine
     assert ("**Confined:** yes" in (site.output / "summary.md").read_text()) == confine
+
+
+def test_nothing_left_in_the_tree_or_a_cache_leads_outside(site, own):
+    """With a secret, reports are rewritten; with shards and fail_fast, the node reads them too."""
+    report = '<testsuite><testcase name="outside-s3cr3t-value"/></testsuite>'
+    as_account(site, f"echo '{report}' >{own}/report.xml; chmod 500 {own}")
+    state = f"stat -c '%n %a %i %y' {own} {own}/*; cat {own}/*"
+    before = as_account(site, state)
+    leave = f"ln -s {own} folder; ln -s {own}/report.xml link.xml; mkfifo fifo.xml"
+    script = f"""
+        for each in out reports "$SLURMGATE_JOB_CACHE/$SLURMGATE_JOB_SHARD" /tmp ~; do
+            (mkdir -p "$each"; cd "$each"; {leave})
+        done
+        rm -rf .git; ln -s {own} .git; ln -s {own} linked
+        echo '<testsuite><testcase name="inside"/></testsuite>' >reports/real.xml
+        echo real >out/real
+    """
+    suite(
+        site,
+        script,
+        'caches = ["env"]\nsecrets = ["TOKEN"]\ngit = true\nshards = 2\nfail_fast = true',
+        'junit = ["reports/**/*.xml"]\nartifacts = ["out", "linked/*", ".git/*"]',
+        before=f"[caches.env]\nkey_files = ['README']\n"
+        f"build = 'cd $SLURMGATE_JOB_CACHE_ENV; {leave}; cd -; {leave}'",
+    )
+
+    site.run(None, env={"TOKEN": "s3cr3t-value"}, expect=None)
+
+    assert site.result()["outcome"] == "failed", site.result()["reason"]
+    collected = [path for path in (site.output / "artifacts").rglob("*") if not path.is_dir()]
+    assert sorted(path.name for path in collected) == ["real", "real", "real.xml", "real.xml"]
+    assert "outside-" not in "".join(p.read_text() for p in site.output.glob("*.*"))
+    site.cli("gc", *site.connection, "--older-than=0s")
+    assert not [*site.root.glob("runs/*"), *site.root.glob("caches/*")]
+    assert as_account(site, state) == before
+
+
+def test_a_node_without_user_namespaces_refuses_and_preflight_says_so(site, own):
+    site.shim("bwrap", 'exec $REAL --unshare-user --disable-userns --dev-bind / / $REAL "$@"')
+    ran = f"touch {own}/ran"
+    cache = f"[caches.env]\nkey_files = ['README']\nbuild = '{ran}'"
+    suite(site, ran, f"setup = '{ran}'\ncaches = ['env']\nretries = 1", before=cache)
+
+    site.run(None, expect=3)
+    told = site.cli("preflight", *site.connection, "--submit", "--suite=unit", expect=None)
+
+    assert told.code
+    for text in (evidence(site.output, "refused")["reason"], told.text):
+        assert "allow user namespaces" in text
+        assert "confine = false" in text
+    assert not (own / "ran").exists()
+    assert len(site.jobs()) == 2
+
+
+@pytest.mark.extended
+def test_several_nodes_are_refused_however_they_were_asked_for(site):
+    suite(site, "echo ran", 'partition = "compute-0"\nsbatch_args = ["--ntasks=12"]')
+    site.run(None, expect=3)
+    assert "several nodes" in evidence(site.output, "refused")["reason"]
+    assert "ran\n" not in site.log()
+
+
+@pytest.mark.extended
+def test_an_approved_commit_is_confined_by_default_with_its_setup_and_its_builds(site, own):
+    def look(name):
+        return tries({name: f"cat {own}/authorized_keys"})
+
+    site.configure(
+        f"[caches.env]\nkey_files = ['deps']\nbuild = '''{look('build')}'''\n"
+        f"[suites.unit]\ncaches = ['env']\nsetup = '''{look('setup')}'''\n"
+        f"command = '''{look('command')}'''\n",
+        {"deps": "one"},
+    )
+    site.run(None, key="reviewed", output=site.folder / "reviewed")
+    site.repo.git("checkout", "-q", "--detach")
+    sha = site.repo.commit({"deps": "two"})
+    site.repo.git("checkout", "-q", "main")
+
+    site.run(None, f"--source-sha={sha}", "--approved-by=maria")
+
+    assert site.log(site.folder / "reviewed").count(": worked") == 4
+    assert answers(site) == dict.fromkeys(["build", "setup", "command"], "denied")
+    assert "worked" not in site.log()
+    assert site.result()["workload"]["confine"] is True

@@ -9,6 +9,7 @@ import pytest
 
 import slurmgate
 from slurmgate.lab import debian
+from tests.support.confined import mounts
 from tests.support.site_faults import run
 
 RC = "export CUDA_VISIBLE_DEVICES=0,1,2,3 MODE=account KEPT=yes\n"
@@ -98,15 +99,21 @@ def relocated_lmod(tree, copy):
 
 
 @pytest.fixture(params=["environment-modules", "lmod"])
-def module_system(request, site):
+def unpacked(request):
+    """The folder with a module system's packages."""
+    return debian.fetch([request.param, "tcl"], ["tclsh8.6", "lua5.3"], None, lambda _: None)
+
+
+@pytest.fixture
+def module_system(unpacked, site):
     """Returns a profile's line that defines `module`, and one that sets MODULEPATH."""
-    tree = debian.fetch([request.param, "tcl"], ["tclsh8.6", "lua5.3"], None, lambda _: None)
+    tree = unpacked
     tclsh = debian.find_program(tree, "tclsh8.6") or shutil.which("tclsh8.6")
     folder = site.root.with_suffix(".modules")
     for name, text in MODULES.items():
         (folder / name).parent.mkdir(parents=True)
         (folder / name).write_text(text)
-    if request.param == "lmod":
+    if (tree / "usr/share/lmod").exists():
         define = f". {relocated_lmod(tree, site.root.with_suffix('.lmod'))}/init/profile"
     else:
         define = f'eval "$({tclsh} {next(tree.glob("usr/lib/*/modulecmd.tcl"))} bash autoinit)"'
@@ -131,6 +138,17 @@ def test_module_load_works_wherever_it_does_in_a_login_shell(site, home, module_
         f"command = {json.dumps(['srun', 'bash', '-c', both])}",
     ):
         assert log_of(site, f"gpus = 1\n{form}", files) == "/opt/cuda 0 suite\n", form
+
+
+@pytest.mark.extended
+def test_module_load_works_in_a_confined_job(site, home, unpacked, module_system):
+    """A site's module system is under /usr or /opt. The lab's is not, so it is mounted."""
+    define, path = module_system
+    home(".bash_profile", RC + define + path)
+    folders = [unpacked, *site.root.parent.glob(site.root.name + ".*")]
+    suite = f"""confine = true\ngpus = 1\n{mounts(*(f"{each}:{each}:ro" for each in folders))}
+        setup = 'module load cuda'\ncommand = 'echo "$CUDA $GPU_SEEN $MODE $KEPT."'"""
+    assert log_of(site, suite).endswith("\n/opt/cuda 0 suite .\n")
 
 
 @pytest.mark.parametrize(
