@@ -11,7 +11,7 @@ import click
 from slurmgate.lab import Lab
 
 ROWS = (
-    *("small_tree", "large_tree", "worktree", "job_end", "imports"),
+    *("small_tree", "large_tree", "worktree", "confinement", "job_end", "imports"),
     *("scheduler", "many_runs", "memory", "growth"),
 )
 _VERDICTS = {True: "yes", False: "NO", None: ""}

@@ -108,7 +108,8 @@ def test_what_the_promise_rules_out(
         as_account(site, f"ipcrm -q {queue}")
 
     assert re.search(r"(?m)^slurm\S* \d", site.log())  # sbatch itself can run
-    assert answers(site) == dict.fromkeys(attempts, "denied" if confine else "worked")
+    for name in attempts:
+        assert answers(site)[name] == ("denied" if confine else "worked"), f"Confined: {name}"
     assert ((own / "authorized_keys").read_text() == "mine\n") == confine
     assert (attempt / "exit-9").is_symlink() != confine
     assert len(site.jobs()) == (backend == "slurm") + (not confine)
@@ -142,7 +143,7 @@ def test_nothing_left_in_the_tree_or_a_cache_leads_outside(site, own):
 
     site.run(None, env={"TOKEN": "s3cr3t-value"}, expect=None)
 
-    assert site.result()["outcome"] == "failed", site.result()["reason"]
+    assert "fifo.xml cannot be used" in evidence(site.output, "unknown")["reason"]
     collected = [path for path in (site.output / "artifacts").rglob("*") if not path.is_dir()]
     assert sorted(path.name for path in collected) == ["real", "real", "real.xml", "real.xml"]
     assert "outside-" not in "".join(p.read_text() for p in site.output.glob("*.*"))
@@ -152,7 +153,10 @@ def test_nothing_left_in_the_tree_or_a_cache_leads_outside(site, own):
 
 
 def test_a_node_without_user_namespaces_refuses_and_preflight_says_so(site, own):
-    site.shim("bwrap", 'exec $REAL --unshare-user --disable-userns --dev-bind / / $REAL "$@"')
+    real, shim = as_account(site, "command -v bwrap"), site.lab.bin_dir / "bwrap"
+    without = f"{real} --unshare-user --disable-userns --dev-bind / /"
+    shim.write_text(f'#!/bin/sh\nexec {without} {real} "$@"\n')
+    shim.chmod(0o755)
     ran = f"touch {own}/ran"
     cache = f"[caches.env]\nkey_files = ['README']\nbuild = '{ran}'"
     suite(site, ran, f"setup = '{ran}'\ncaches = ['env']\nretries = 1", before=cache)

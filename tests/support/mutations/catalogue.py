@@ -102,4 +102,13 @@ MUTATIONS = (
         test="tests/unit/agent/test_supervisor.py::test_secrets_are_masked_in_the_log_and_in_reports",
         sign='assert b"pass<',
     ),
+    Mutation(
+        promise="Confined",
+        what="the sandbox gets the account's real home folder",
+        file="slurmgate/agent/job/confinement.py",
+        sound='["--bind", own + "/home", self._home]',
+        broken='["--bind", self._home, self._home]',
+        test="tests/slurm/suites/test_confinement.py::test_what_the_promise_rules_out",
+        sign="Confined: read the home folder",
+    ),
 )

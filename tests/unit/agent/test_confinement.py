@@ -92,7 +92,7 @@ def test_the_search_for_modules_leaves_only_a_trusted_tree(tmp_path, name, trust
     (work / "link.sh").symlink_to(outside)
     (work / "names.sh").write_text(f". {outside}")
     tree = [
-        ManifestEntry(path=b"link.sh", mode=b"120000", oid="", size=0),
-        ManifestEntry(path=b"names.sh", mode=b"100644", oid="", size=0),
+        ManifestEntry(b"120000", b"link.sh", "", 0, None, None),
+        ManifestEntry(b"100644", b"names.sh", "", 0, None, None),
     ]
     assert modules.are_used(["bash", name], str(work), tree, trusted) == trusted

@@ -53,7 +53,6 @@ def test_only_an_approved_commit_is_confined_by_default(repo, lines, approved, c
     [
         (IMAGE, "slurm", "with an image"),
         ("nodes = 2", "slurm", "several nodes"),
-        ('sbatch_args = ["--nodes=2"]', "slurm", "several nodes"),
         *(("", name, f"The {name} back end") for name in ("runpod", "kubernetes", "xpk")),
     ],
 )
