@@ -1,7 +1,9 @@
 """The first lines of the bundled program: import the agent's modules from memory and run one."""
 
+import contextlib
 import importlib
 import importlib.machinery
+import os
 import sys
 from types import ModuleType
 from typing import Any, Dict
@@ -36,8 +38,16 @@ def launch(sources: Dict[str, str], program: bytes) -> None:
     if program:
         importlib.import_module(PACKAGE + ".server").serve(program)
     elif sys.argv[1] == "--keep":
-        sys.exit(importlib.import_module(PACKAGE + ".job.keeper").main(sys.argv[2:]))
+        _leave(importlib.import_module(PACKAGE + ".job.keeper").main(sys.argv[2:]))
     elif sys.argv[1] == "--try-confinement":
         sys.exit(importlib.import_module(PACKAGE + ".job.confinement").main(sys.argv[2:]))
     else:
-        sys.exit(importlib.import_module(PACKAGE + ".job.supervisor").main(sys.argv[1:]))
+        _leave(importlib.import_module(PACKAGE + ".job.supervisor").main(sys.argv[1:]))
+
+
+def _leave(status: int) -> None:
+    """Exit without Python's shutdown, which aborts if a thread wakes in an image with no libgcc."""
+    for stream in filter(None, (sys.stdout, sys.stderr)):
+        with contextlib.suppress(OSError):
+            stream.flush()
+    os._exit(status)
