@@ -20,6 +20,7 @@ from slurmgate.model.text import printable
 from slurmgate.source import list_tree
 from slurmgate.workspace import jobfiles
 from slurmgate.workspace.folders import DEFAULT_ROOT
+from slurmgate.workspace.staging import Trees
 
 
 def validate(request: Request, invocation: Invocation, cluster: Cluster) -> Source:
@@ -50,14 +51,16 @@ async def dry_run(cluster: Cluster, request: Request, invocation: Invocation) ->
     key = prepare.new_key() if request.run_key is None else prepare.checked_key(request.run_key)
     prepared = prepare.prepare(cluster, request, invocation, key, dry_run=True)
     plan = prepared.plan
-    if plan.exclude or plan.workload.workdir:
-        plan = paths.with_listing(plan, list_tree(prepared.source, plan.exclude))
+    tree = await Trees().read(prepared.source, plan.exclude, prepared.git_from)
+    plan = paths.with_listing(plan, tree.listing)
     source, workdir = plan.source, plan.workload.workdir
     async with open_tasks() as unused:
         backend = backends.create(prepared.cluster, Connections(unused))
     root = getattr(prepared.cluster, "remote_root", None) or DEFAULT_ROOT
     folder = layout.attempt(layout.run(root, key), 1)
     launch = backend.launch(plan)
+    if not backend.keeps_workspace:
+        await tree.verify()  # as a run does before it rents a machine
     spec = jobfiles.job_spec(plan, launch, folder, "NONCE", 1)
     argv, variables = (
         spec.argv,

@@ -82,6 +82,8 @@ async def _run_attempts(
     plan = prepared.plan
     read_tree = functools.partial(context.read_tree, prepared)
     stager = Stager(plan, active.backend.launch(plan), prepared.secrets, read_tree, active.notify)
+    if not active.backend.keeps_workspace:
+        await (await stager.tree()).verify()  # rent nothing for a commit that staging would refuse
     number, options, judged = 1, StartOptions(), _attempts_judged(active.recorder)
     while True:
         # 3. Acquire a machine if the back end rents one, and create the run's folder or join it.

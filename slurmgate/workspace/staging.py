@@ -53,6 +53,17 @@ class Tree:
             if any(globs.matches(p, path) for p in patterns) and stat.S_ISREG(int(entry.mode, 8))
         }
 
+    async def verify(self) -> None:
+        """Read and hash every file as staging would, and so raise what staging would raise."""
+
+        def read_all() -> None:
+            entries = list({e.lfs_oid or e.oid: e for e in self.listing.entries}.values())
+            with contextlib.closing(self.git.read_contents(self.listing, entries)) as contents:
+                for _ in contents:
+                    trio.from_thread.check_cancelled()
+
+        await trio.to_thread.run_sync(read_all, abandon_on_cancel=True)
+
 
 class Trees:
     """Lets runs of one commit and one `exclude` share a listing while any of them needs it."""

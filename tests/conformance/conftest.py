@@ -11,6 +11,7 @@ from pathlib import Path
 
 import pytest
 
+_RENTED = ("kubernetes", "runpod", "xpk")
 _TARGETS = {
     path.stem: importlib.import_module(f"tests.conformance.targets.{path.stem}")
     for path in sorted(Path(__file__).with_name("targets").glob("*.py"))
@@ -19,5 +20,12 @@ _TARGETS = {
 
 @pytest.fixture(params=[pytest.param(name, marks=each.MARKS) for name, each in _TARGETS.items()])
 def target(request):
+    with _TARGETS[request.param].make(request) as made:
+        yield made
+
+
+@pytest.fixture(params=[pytest.param(name, marks=_TARGETS[name].MARKS) for name in _RENTED])
+def rented(request):
+    """Only the back ends that get a machine for each attempt."""
     with _TARGETS[request.param].make(request) as made:
         yield made

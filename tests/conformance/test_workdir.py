@@ -14,7 +14,7 @@ REPORT = '<testsuite><testcase name="t"/></testsuite>'
 
 def test_the_workload_starts_in_its_workdir(target):
     files = {"packages/the core/name": "core\n", "packages/the core/report": REPORT, "docs/a": ""}
-    target.configure(CONFIG, files)
+    target.add_suites(CONFIG, files)
 
     target.run(None)
 

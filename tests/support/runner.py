@@ -120,6 +120,11 @@ class Runner:
     def configure(self, toml, files=None, **options):
         return self.repo.commit({"slurmgate.toml": toml, **(files or {})}, **options)
 
+    def add_suites(self, toml, files=None):
+        """Configure, but keep what the config has, such as the back end's own table."""
+        own = self.repo.path / "slurmgate.toml"
+        return self.configure((own.read_text() if own.exists() else "") + toml, files)
+
     def result(self, output=None):
         return json.loads(Path(output or self.output, "result.json").read_text())
 
