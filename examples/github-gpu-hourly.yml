@@ -4,7 +4,8 @@
 # It needs the suites "small" and "full" in slurmgate.toml, and an environment named "gpu" that
 # only protected branches may use, with
 #   the secrets   SLURM_SSH_CONFIG, SLURM_SSH_KEY and SLURM_KNOWN_HOSTS, which reach the server,
-#   the variable  SLURM_UID, which is `id -u` of the account there.
+#   the variable  SLURM_UID, which is `id -u` of the account there,
+#   if you like   GPU_POOL, such as 0,1,2,3: the same as `pool` under [host], if that is set.
 name: GPU hourly
 
 on:
@@ -25,16 +26,11 @@ jobs:
     environment: gpu
     timeout-minutes: 10
     permissions:
-      contents: read # for the checkouts
+      contents: read # for the checkout of slurmgate
     outputs:
       small: ${{ steps.gpus.outputs.small_ready }}
       full: ${{ steps.gpus.outputs.full_ready }}
     steps:
-      - name: Check out the config, which may name a pool
-        uses: actions/checkout@de0fac2e4500dabe0009e67214ff5f5447ce83dd # v6.0.2
-        with:
-          persist-credentials: false
-
       - name: Check out slurmgate
         uses: actions/checkout@de0fac2e4500dabe0009e67214ff5f5447ce83dd # v6.0.2
         with:
@@ -59,6 +55,7 @@ jobs:
         id: gpus
         env:
           SLURM_UID: ${{ vars.SLURM_UID }}
+          SLURMGATE_POOL: ${{ vars.GPU_POOL }} # empty means every GPU, where --pool "" is an error
         run: |
           "$RUNNER_TEMP/venv/bin/slurmgate" gpus --backend host \
             --ssh-config "$RUNNER_TEMP/ssh/config" --expected-uid "$SLURM_UID" \

@@ -66,6 +66,7 @@ class Host(Machine):
     pool: Sequence[int | str] | str | None = None
     idle_memory: Size | None = None
     lock_dir: str | None = None
+    device_names: str | None = None
 
 
 @frozen(kw_only=True)
@@ -82,6 +83,10 @@ class RunPod(Cluster):
     disk: Size | None = None
     volume: str | None = None
     max_price: float | None = None
+    min_cuda_version: str | None = None
+    registry: str | None = None
+    data_centers: Sequence[str] | None = None
+    start_timeout: Duration | None = None
 
 
 @frozen(kw_only=True)
@@ -96,6 +101,9 @@ class Kubernetes(Cluster):
     workspace_image: str | None = None
     service_account: str | None = None
     template: str | None = None
+    security: str | None = None
+    entrypoint: Sequence[str] | str | None = None
+    safe_to_evict: bool | None = None
 
 
 @frozen(kw_only=True)
@@ -111,6 +119,7 @@ class Xpk(Cluster):
     device_type: str | None = None
     slices: int | None = None
     capacity: str | None = None
+    default_pool_cpu_machine_type: str | None = None
     reservation: str | None = field(default=None, repr=False, metadata=PRIVATE)
     cluster_arguments: Sequence[str] | None = field(default=None, repr=False, metadata=PRIVATE)
 

@@ -2,7 +2,8 @@
 
 import json
 import re
-from collections.abc import Mapping
+from collections import Counter
+from collections.abc import Collection, Mapping
 
 from slurmgate.backends.host.readings import MIB, Reading
 
@@ -13,6 +14,8 @@ _BYTES = {"B": 1, "KB": 1 << 10, "MB": MIB, "MiB": MIB, "GB": 1 << 30, "GiB": 1 
 _QUANTITY = re.compile(r"(\d{1,15}(?:\.\d{1,20})?) ?(\S{0,3})", re.A)
 _DOCUMENT = re.compile(r'^[ \t]*(?:\[\s{0,99}[{\]]|\{\s{0,99}")', re.M)
 _NO_PROCESS = "No running processes detected"
+# Below these, a process has only opened the GPU. Starting the runtime opens them all.
+_LEAST_USED = {"vram_mem": MIB, "gtt_mem": 64 * MIB}  # an APU's memory counts as GTT
 
 
 def parse_entries(output: str) -> Entries:
@@ -38,6 +41,9 @@ def readings(
 ) -> list[Reading]:
     """Combine the output of the subcommands list, static, metric and process."""
     found = []
+    lists = {index: _at(entry, "process_list") for index, entry in processes.items()}
+    listings = Counter(pid for each in lists.values() for pid in set(map(_pid, _rows(each))))
+    spread = {pid for pid, gpus in listings.items() if pid is not None and gpus > 1}
     for index, entry in listed.items():
         name = _at(static.get(index), "asic", "market_name")
         activity = _at(metrics.get(index), "usage", "gfx_activity")
@@ -50,10 +56,26 @@ def readings(
                 name=name if isinstance(name, str) else "",
                 utilization=_quantity(activity, {"%": 1, "": 1}),
                 memory_used=None if memory is None else round(memory),
-                processes=_process_count(_at(processes.get(index), "process_list")),
+                processes=_process_count(lists.get(index), spread),
             )
         )
     return found
+
+
+def has_hip_uuids(listed: Entries) -> bool:
+    return any(_identifier(_at(entry, "hip_uuid")) for entry in listed.values())
+
+
+def with_confirmed_uuids(listed: Entries, rocminfo: str) -> Entries:
+    """Keep the HIP UUIDs only if the runtime lists each, as the name of one GPU.
+
+    Until March 2026, amd-smi could print ones that the runtime does not know.
+    """
+    known = Counter(re.findall(r"^\s*Uuid:\s+(GPU-\w+)", rocminfo, re.M | re.A))
+    told = Counter(_identifier(_at(entry, "hip_uuid")) for entry in listed.values())
+    if all(count == known[uuid] == 1 for uuid, count in told.items()):
+        return listed
+    return {n: e | {"hip_uuid": None} if isinstance(e, dict) else e for n, e in listed.items()}
 
 
 def _device(entry: object, listed: Entries) -> str:
@@ -90,10 +112,25 @@ def _quantity(value: object, units: Mapping[str, int]) -> float | None:
     return float(match[1]) * units[match[2]] if match and match[2] in units else None
 
 
-def _process_count(listed: object) -> int | None:
+def _process_count(listed: object, spread: Collection[int]) -> int | None:
+    """Count a GPU's processes. One that is `spread` over several counts where it holds memory."""
     if not isinstance(listed, list):
         return 0 if listed == _NO_PROCESS else None
-    rows = [_at(row, "process_info") or row for row in listed]
+    rows = [row for row in _rows(listed) if _pid(row) not in spread or _may_hold_memory(row)]
     if running := sum(isinstance(row, dict) for row in rows):
         return running
     return 0 if all(row == _NO_PROCESS for row in rows) else None
+
+
+def _rows(listed: object) -> list[object]:
+    return [_at(row, "process_info") or row for row in listed] if isinstance(listed, list) else []
+
+
+def _pid(row: object) -> int | None:
+    return pid if type(pid := _at(row, "pid")) is int else None
+
+
+def _may_hold_memory(row: object) -> bool:
+    units = {**_BYTES, "": 1}
+    held = {kind: _quantity(_at(row, "memory_usage", kind), units) for kind in _LEAST_USED}
+    return held["vram_mem"] is None or any((held[k] or 0) >= n for k, n in _LEAST_USED.items())

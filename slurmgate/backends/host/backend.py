@@ -23,7 +23,7 @@ from slurmgate.model.gpus import GpuReport
 from slurmgate.model.observations import Job, Stage
 from slurmgate.model.plan import Gpus, Plan, Resources
 from slurmgate.model.result import Check, Removal
-from slurmgate.model.settings import Settings, text
+from slurmgate.model.settings import Settings, choice, text
 from slurmgate.model.text import printable
 from slurmgate.workspace.jobfiles import Launch
 
@@ -45,6 +45,7 @@ class HostBackend(PersistentBackend):
             members=settings.get("pool", devices.parse_pool, None),
             idle_memory=settings.get("idle_memory", devices.parse_idle_memory, None),
             lock_dir=settings.get("lock_dir", _absolute, DEFAULT_LOCK_DIR),
+            by_index=settings.get("device_names", choice("uuid", "index"), "uuid") == "index",
         )
         self._waiting: WeakKeyDictionary[Attempt, Job] = WeakKeyDictionary()
 
@@ -114,6 +115,12 @@ class HostBackend(PersistentBackend):
             raise InputError(
                 f"The host back end sets {', '.join(taken)} itself, to the GPUs that it locks. "
                 "Ask with --gpus, and choose among them with [host] pool."
+            )
+        order = workload.env.get(devices.ORDER_VARIABLE, devices.BUS_ORDER)
+        if self._pool.by_index and order != devices.BUS_ORDER:
+            raise InputError(
+                f'With device_names = "index", {devices.ORDER_VARIABLE} must be '
+                f"{devices.BUS_ORDER}, or the run could use GPUs that it did not lock. Remove it."
             )
         return Launch()
 

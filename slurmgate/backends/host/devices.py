@@ -13,6 +13,8 @@ from slurmgate.model.units import parse_size
 _LARGEST = 256
 _ENTRY = re.compile(r"(\d{1,4})|GPU-[\w-]{1,64}|[0-9a-f]{8}-[0-9a-f-]{27}", re.A | re.I)
 _FORM = "list GPUs by index or UUID, such as 0,1"
+# By default CUDA numbers the fastest GPU first, and nvidia-smi goes by the bus.
+ORDER_VARIABLE, BUS_ORDER = "CUDA_DEVICE_ORDER", "PCI_BUS_ID"
 
 
 def parse_pool(value: object) -> tuple[str, ...]:
@@ -71,6 +73,11 @@ def suitable(gpus: Sequence[Gpu], wanted: Gpus) -> list[Gpu]:
             "Ask for what it has, or widen [host] pool."
         )
     if not all(gpu.device for gpu in found if gpu.uuid):
+        if found[0].vendor == "nvidia":
+            raise CannotStartError.because(
+                "A GPU of this host has failed, so an index could name a GPU that the run did not "
+                'lock. Have it repaired, or take device_names = "index" out of [host].'
+            )
         raise CannotStartError.because(
             "This amd-smi does not say how the runtime numbers the GPUs, so a run could use "
             "a GPU that it did not lock. Install ROCm 6.4 or later."
@@ -86,7 +93,8 @@ def is_of_type(name: str, wanted: str) -> bool:
 def variables(gpus: Sequence[Gpu]) -> dict[str, str]:
     amd = [gpu for gpu in gpus if gpu.vendor == "amd"]
     if gpus and not amd:  # Ray, for one, objects to AMD's variable even when it is empty
-        return {"CUDA_VISIBLE_DEVICES": ",".join(gpu.device for gpu in gpus)}
+        order = {ORDER_VARIABLE: BUS_ORDER} if gpus[0].device.isdigit() else {}
+        return {"CUDA_VISIBLE_DEVICES": ",".join(gpu.device for gpu in gpus), **order}
     # HIP reads CUDA's variable too, and numbers from 0 what the ROCm runtime lets through.
     renumbered = ",".join(map(str, range(len(amd))))
     return {

@@ -4,6 +4,7 @@ import contextlib
 from collections.abc import Sequence
 
 import trio
+from attrs import evolve
 
 from slurmgate.backends.host import amd, nvidia
 from slurmgate.backends.host.devices import select
@@ -18,6 +19,7 @@ _BETWEEN_SAMPLES = 0.25
 _TIMEOUT = 30
 _NVIDIA_STATUSES = {9: "the driver is not loaded", 15: "a GPU has fallen off the bus"}
 _AMD_PROGRAMS = ("amd-smi", "/opt/rocm/bin/amd-smi")  # ROCm does not add itself to PATH
+_ROCMINFO_PROGRAMS = ("rocminfo", "/opt/rocm/bin/rocminfo")
 
 
 class ProbeError(InfrastructureError):
@@ -29,10 +31,15 @@ class _AbsentError(Exception):
 
 
 async def survey(
-    agent: AgentClient, *, pool: Sequence[str] | None, idle_memory: int | None, samples: int = 3
+    agent: AgentClient,
+    *,
+    pool: Sequence[str] | None,
+    idle_memory: int | None,
+    samples: int = 3,
+    by_index: bool = False,
 ) -> tuple[Gpu, ...]:
     """Sample the pool's GPUs, in index order. Raise InputError if one does not exist."""
-    tool, first = await _first_sample(agent)
+    tool, first = await _first_sample(agent, by_index)
     taken = [first]
     while True:
         gpus = select(judge(tool.vendor, taken, idle_memory), pool)
@@ -49,8 +56,8 @@ async def survey(
 class _Nvidia:
     vendor: Vendor = "nvidia"
 
-    def __init__(self, agent: AgentClient) -> None:
-        self._agent = agent
+    def __init__(self, agent: AgentClient, by_index: bool) -> None:
+        self._agent, self._by_index = agent, by_index
 
     async def sample(self) -> list[Reading]:
         answer = await self._ask(nvidia.GPUS, nvidia.FORMAT)
@@ -68,7 +75,12 @@ class _Nvidia:
         for each in (answer, processes):
             if each.status != 0:
                 raise _failure("nvidia-smi", each, _NVIDIA_STATUSES.get(each.status or 0))
-        return nvidia.with_lost(nvidia.with_processes(readings, processes.stdout), lost)
+        found = nvidia.with_lost(nvidia.with_processes(readings, processes.stdout), lost)
+        if not self._by_index:
+            return found
+        # CUDA does not count a GPU that has failed, so then its numbers are not nvidia-smi's.
+        whole = all(each.uuid for each in found)
+        return [evolve(each, device=str(each.index) if whole else "") for each in found]
 
     async def _ask(self, *arguments: str) -> Completed:
         return await _run(self._agent, "nvidia-smi", *arguments)
@@ -77,8 +89,8 @@ class _Nvidia:
 class _Amd:
     vendor: Vendor = "amd"
 
-    def __init__(self, agent: AgentClient, program: str) -> None:
-        self._agent, self._program = agent, program
+    def __init__(self, agent: AgentClient, program: str, by_index: bool) -> None:
+        self._agent, self._program, self._by_index = agent, program, by_index
         self._listed: amd.Entries = {}
         self._static: amd.Entries = {}
 
@@ -88,10 +100,19 @@ class _Amd:
                 self._listed = await self._ask("list", "-e")
             except ProbeError:  # -e came with ROCm 6.4
                 self._listed = await self._ask("list")
+            wanted = amd.has_hip_uuids(self._listed) and not self._by_index
+            runtime = await self._rocminfo() if wanted else ""
+            self._listed = amd.with_confirmed_uuids(self._listed, runtime)
             with contextlib.suppress(ProbeError):  # it gives only the names
                 self._static = await self._ask("static", "--asic")
         metrics = await self._ask("metric", "--usage", "--mem-usage")
         return amd.readings(self._listed, self._static, metrics, await self._ask("process"))
+
+    async def _rocminfo(self) -> str:
+        for program in _ROCMINFO_PROGRAMS:
+            with contextlib.suppress(_AbsentError, ProbeError):
+                return (await _run(self._agent, program)).stdout
+        return ""
 
     async def _ask(self, *arguments: str) -> amd.Entries:
         answer = await _run(self._agent, self._program, *arguments, "--json")
@@ -103,9 +124,10 @@ class _Amd:
             raise _failure("amd-smi", answer, f"its answer is unreadable: {error}") from None
 
 
-async def _first_sample(agent: AgentClient) -> tuple[_Nvidia | _Amd, list[Reading]]:
+async def _first_sample(agent: AgentClient, by_index: bool) -> tuple[_Nvidia | _Amd, list[Reading]]:
     """Find the tool that works. An image may have one vendor's tool and the other's GPUs."""
-    tools: list[_Nvidia | _Amd] = [_Nvidia(agent), *(_Amd(agent, p) for p in _AMD_PROGRAMS)]
+    tools: list[_Nvidia | _Amd] = [_Nvidia(agent, by_index)]
+    tools += [_Amd(agent, program, by_index) for program in _AMD_PROGRAMS]
     failure = None
     for tool in tools:
         try:

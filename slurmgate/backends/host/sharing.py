@@ -31,6 +31,7 @@ class Pool:
     members: Sequence[str] | None
     idle_memory: int | None
     lock_dir: str
+    by_index: bool = False  # how the workload is told its GPUs; locks always go by UUID
 
     async def survey(self) -> Sequence[Gpu]:
         return (await self._with_locks(await self._probe()))[0]
@@ -63,6 +64,7 @@ class Pool:
             # Somebody who takes no locks may have begun to use one since the first look.
             after = await self._probe() if locked else ()
             chosen = [gpu for gpu in after if gpu.uuid in locked and gpu.state == "idle"]
+            chosen = [gpu for gpu in chosen if gpu.device]
             yield Reservation(ticket, chosen) if len(chosen) == count else None
         finally:
             with trio.move_on_after(1) as scope, contextlib.suppress(InfrastructureError):
@@ -71,7 +73,11 @@ class Pool:
 
     async def _probe(self, samples: int = 3) -> Sequence[Gpu]:
         return await probe.survey(
-            self.agent, pool=self.members, idle_memory=self.idle_memory, samples=samples
+            self.agent,
+            pool=self.members,
+            idle_memory=self.idle_memory,
+            samples=samples,
+            by_index=self.by_index,
         )
 
     async def _with_locks(self, gpus: Sequence[Gpu]) -> tuple[list[Gpu], list[str]]:

@@ -3,8 +3,10 @@
 import asyncio
 import json
 import os
+from pathlib import Path
 
 import pytest
+import yaml
 
 import slurmgate
 from tests.support.gpu_reports import look
@@ -88,3 +90,16 @@ def test_amd_beside_a_useless_nvidia_smi_through_asyncio(cards, tmp_path):
 def test_a_back_end_with_no_standing_gpus_refuses_by_name():
     with pytest.raises(slurmgate.InputError, match="runpod back end has no standing GPUs"):
         look(slurmgate.RunPod(api_key="unused", api_url="http://127.0.0.1:9", image="unused"))
+
+
+@pytest.mark.parametrize(("pool", "count"), [("", 4), ("0,1", 2)])
+def test_the_examples_pool_variable_may_be_unset(cards, runner, tmp_path, pool, count):
+    example = Path(__file__).parents[3] / "examples/github-gpu-hourly.yml"
+    steps = yaml.safe_load(example.read_text())["jobs"]["idle"]["steps"]
+    [probe] = [step for step in steps if step.get("id") == "gpus"]
+    [variable] = [name for name, value in probe["env"].items() if "GPU_POOL" in value]
+
+    shown = runner.cli("gpus", "--backend", "host", cwd=tmp_path, env={variable: pool})
+
+    assert f"{count} of {count}" in shown.stdout
+    assert all("repository" in step["with"] for step in steps if "uses" in step)

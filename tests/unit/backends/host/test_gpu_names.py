@@ -55,3 +55,19 @@ def test_an_amd_gpu_is_named_as_the_runtime_knows_it_or_not_at_all(told, expecte
     else:
         chosen = devices.suitable(gpus, Gpus(count=len(told)))
         assert devices.variables(chosen)["ROCR_VISIBLE_DEVICES"] == expected
+
+
+@pytest.mark.parametrize(
+    ("held", "counts"),
+    [
+        ([{"vram_mem": 0}, {"vram_mem": 1 << 30}, {"vram_mem": 56_000}], [0, 1, 0]),
+        ([{"vram_mem": 0, "gtt_mem": 1 << 30}, {"vram_mem": 0, "gtt_mem": 6 << 20}], [1, 0]),
+        ([{"vram_mem": "N/A"}, {}], [1, 1]),
+        ([{"vram_mem": 0}], [1]),
+    ],
+)
+def test_a_process_under_several_amd_gpus_counts_where_it_may_hold_memory(held, counts):
+    rows = [{"process_info": {"pid": 7, "memory_usage": each}} for each in held]
+    entries = {index: {"process_list": [row]} for index, row in enumerate(rows)}
+
+    assert [each.processes for each in amd.readings(entries, {}, {}, entries)] == counts
