@@ -4,6 +4,7 @@ import base64
 import hashlib
 import json
 import random
+from pathlib import Path
 
 import pytest
 import yaml
@@ -13,6 +14,7 @@ from tests.support.kube.tenant import HELD, documented
 
 pytestmark = [pytest.mark.extended, pytest.mark.kubernetes]
 
+TPU_JOB = Path(__file__).parents[2] / "examples/tpu-job.yaml"
 TPU_LABELS = {
     "cloud.google.com/gke-tpu-accelerator": "tpu-lab-podslice",
     "cloud.google.com/gke-tpu-topology": "2x2",
@@ -170,3 +172,46 @@ def test_a_template_comes_from_the_controller_commit(tenant, name):
     run.wait(0)
     assert tenant.log().startswith("team vision\n")
     assert not tenant.leftovers()
+
+
+def configure_entrypoint(tenant, script, job, **settings):
+    """The lab's images have no entrypoint, so this one comes from a ConfigMap."""
+    tenant.kubectl("create", "configmap", "start", f"--from-literal=start.sh={script}")
+    pod = job["spec"]["template"]["spec"]
+    pod.setdefault("volumes", []).append({"name": "start", "configMap": {"name": "start"}})
+    mounts = pod["containers"][0].setdefault("volumeMounts", [])
+    mounts.append({"name": "start", "mountPath": "/opt"})
+    settings |= {"template": "job.json", "entrypoint": ["bash", "/opt/start.sh"]}
+    tenant.configure_jobs(files={"job.json": json.dumps(job)}, **settings)
+
+
+def test_the_example_tpu_job_runs_as_root_through_its_entrypoint(tpu_node, tenant):
+    level = "pod-security.kubernetes.io/enforce=privileged"
+    tenant.kubectl("label", "--overwrite", "namespace", tenant.namespace, level)
+    job = yaml.safe_load(TPU_JOB.read_text())
+    pod = job["spec"]["template"]["spec"]
+    pod["nodeSelector"] = TPU_LABELS
+    # A privileged container would get this machine's devices. Root with one more right will do.
+    pod["containers"][0]["securityContext"] = {"capabilities": {"add": ["IPC_LOCK"]}}
+    script = 'export CONDA_DEFAULT_ENV=xla; cd /; exec "$@"'
+    configure_entrypoint(tenant, script, job, security="template")
+    workload = 'chown 7 README && echo "$(id -u) $CONDA_DEFAULT_ENV $PJRT_DEVICE"'
+
+    run = tenant.run(workload)
+
+    assert tenant.log() == "0 xla TPU\n"
+    assert "containers[0].args" in run.text
+    assert not tenant.leftovers()
+
+
+@pytest.mark.parametrize(
+    ("script", "workload", "code"),
+    [("$@; true", "true; exit 3", 3), ("true", "true", 1), ('"$@"; exit 4', "true", 4)],
+    ids=["loses the status", "skips the workload", "fails afterwards"],
+)
+def test_an_entrypoint_cannot_make_a_pass(tenant, script, workload, code):
+    configure_entrypoint(tenant, script, yaml.safe_load(documented("Job")))
+
+    tenant.run(workload, expect=1)
+
+    assert tenant.result()["exit_code"] == code

@@ -12,13 +12,13 @@ from slurmgate.backends.base import Place
 from slurmgate.backends.connections import Connections
 from slurmgate.backends.ephemeral import EphemeralBackend
 from slurmgate.backends.kubectl import Kubectl, Object
-from slurmgate.backends.kubernetes import manifest, ownership, preflight, states
+from slurmgate.backends.kubernetes import manifest, overrides, ownership, preflight, states
 from slurmgate.backends.kubernetes.jobs import JobAcquisition, Jobs
 from slurmgate.backends.kubernetes.ownership import OwnJob
 from slurmgate.backends.pod_status import container_state
 from slurmgate.model.clusters import Kubernetes
 from slurmgate.model.errors import WorkspaceGoneError
-from slurmgate.model.events import Notify
+from slurmgate.model.events import Notice, Notify
 from slurmgate.model.observations import Job, Stage
 from slurmgate.model.plan import Plan, Resources
 from slurmgate.model.result import Check, Removal
@@ -55,6 +55,8 @@ class KubernetesBackend(EphemeralBackend[_JobPod]):
     async def acquire(self, plan: Plan, attempt: int, notify: Notify) -> Place:
         self._acquisition = JobAcquisition(self._jobs, plan, attempt, notify)
         wanted = manifest.of_plan(self._settings, plan, attempt)
+        for warning in self._warnings(plan.resources, wanted) if attempt == 1 else ():
+            notify(Notice(warning, warning=True))
         return self._place(*await self._acquisition.run(wanted))
 
     async def _connect(self, pod: _JobPod) -> Workspace:
@@ -91,7 +93,9 @@ class KubernetesBackend(EphemeralBackend[_JobPod]):
         return Launch(sidecar=manifest.EXCHANGE)
 
     def describe(self, plan: Plan, folder: str) -> str:
-        return json.dumps(manifest.of_plan(self._settings, plan, 1), indent=2)
+        job = manifest.of_plan(self._settings, plan, 1)
+        warnings = (f"# {warning}" for warning in self._warnings(plan.resources, job))
+        return "\n\n".join([*warnings, json.dumps(job, indent=2)])
 
     async def strangers(self, key: str) -> Sequence[str]:
         names = (ownership.job_name(key, number + 1) for number in range(_MOST_ATTEMPTS))
@@ -110,6 +114,9 @@ class KubernetesBackend(EphemeralBackend[_JobPod]):
 
     async def preflight(self, resources: Resources) -> Sequence[Check]:
         return await preflight.checks(self._kubectl, self._settings, resources)
+
+    def _warnings(self, asked: Resources, job: Object) -> list[str]:
+        return overrides.warnings(self._settings, json.loads(asked.template or "{}"), job)
 
     def _place(self, job: OwnJob, found: Object) -> Place:
         pod = _JobPod(found["metadata"]["name"], found["spec"].get("nodeName"), job)

@@ -1,8 +1,41 @@
 #!/bin/sh
 # The main container's first process. It runs the one command that the supervisor leaves for it
 # (agent/job/sidecar.py). When it exits, the kernel kills all else in the container.
+#
+#   main.sh EXCHANGE [ENTRYPOINT...]
 
 readonly _slurmgate_exchange="$1" # a name that no variable of a suite will have
+shift
+
+# Becomes the workload. It is text, because an entrypoint needs it as a file.
+# shellcheck disable=SC2016
+readonly _slurmgate_start='
+. "$_slurmgate_exchange/command"
+: >"$_slurmgate_exchange/command" # it holds the secrets
+if [ "$1" = bash ] && ! command -v bash >/dev/null; then
+    echo "slurmgate: the image has no bash, which a string command, a script and setup need."
+    echo "slurmgate: add bash, or give the command as a list, such as [\"sh\", \"-c\", \"...\"]."
+    exit 127
+fi
+exec "$@"'
+
+# An entrypoint may split its arguments, skip them or lose their exit status. So it gets two plain
+# words, and the workload's own status is kept beside it.
+through_entrypoint() {
+    # shellcheck disable=SC2016
+    printf '%s\n' 'readonly _slurmgate_exchange="${0%/*}"; trap : INT TERM' \
+        "($_slurmgate_start)" 'status=$?; echo "$status" >"$0.status"; exit "$status"' \
+        >"$_slurmgate_exchange/workload" || exit
+    trap : INT TERM
+    "$@" sh "$_slurmgate_exchange/workload"
+    outer=$?
+    if ! read -r inner 2>/dev/null <"$_slurmgate_exchange/workload.status"; then
+        echo "slurmgate: the entrypoint $1 exited with $outer, and did not run the workload to its end."
+        exit $((outer ? outer : 1))
+    fi
+    exit $((inner ? inner : outer))
+}
+
 if [ "$$" -ne 1 ]; then
     echo "slurmgate: this container needs a process namespace of its own." >&2
     exit 1
@@ -34,15 +67,8 @@ exec 3<&- >"$_slurmgate_exchange/output"
         export PATH="$PATH:/usr/local/nvidia/bin"
         export LD_LIBRARY_PATH="${LD_LIBRARY_PATH:+$LD_LIBRARY_PATH:}/usr/local/nvidia/lib64"
     fi
-    # shellcheck disable=SC1091
-    . "$_slurmgate_exchange/command"
-    : >"$_slurmgate_exchange/command" # it holds the secrets
-    if [ "$1" = bash ] && ! command -v bash >/dev/null; then
-        echo "slurmgate: the image has no bash, which a string command, a script and setup need."
-        echo 'slurmgate: add bash, or give the command as a list, such as ["sh", "-c", "..."].'
-        exit 127
-    fi
-    exec "$@"
+    [ "$#" -eq 0 ] || through_entrypoint "$@"
+    eval "$_slurmgate_start"
 )
 status=$?
 echo "$status" >"$_slurmgate_exchange/status"

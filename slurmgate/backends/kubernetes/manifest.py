@@ -8,6 +8,7 @@ workspace    runs the agent and the supervisor, and so outlives a main that ran 
 
 import json
 import math
+import re
 from importlib import resources
 
 from attrs import frozen
@@ -18,7 +19,7 @@ from slurmgate.backends.kubernetes import ownership
 from slurmgate.model.clusters import Kubernetes
 from slurmgate.model.errors import InputError
 from slurmgate.model.plan import Plan, Resources
-from slurmgate.model.settings import Settings, word
+from slurmgate.model.settings import Settings, boolean, choice, items, text, word
 
 MAIN, WORKSPACE = "main", "workspace"
 ROOT, EXCHANGE = "/slurmgate/root", "/slurmgate/exchange"
@@ -29,7 +30,8 @@ _KEPT_AFTER_END = 600
 _LEASE_GRACE = 20  # for the supervisor to end the workload in order
 _LEAST_UNUSED = 120  # for a controller to notice that the pod has started
 _USER = 1000
-_STAYS = {"cluster-autoscaler.kubernetes.io/safe-to-evict": "false"}  # when its node is underused
+_EVICTABLE = "cluster-autoscaler.kubernetes.io/safe-to-evict"  # when its node is underused
+_SPOT, _TOPOLOGY = "cloud.google.com/gke-spot", "cloud.google.com/gke-tpu-topology"
 # Each of these could start a second pod, or end the Job by another rule.
 _DROPPED = (
     *("selector", "manualSelector", "completionMode", "podFailurePolicy", "successPolicy"),
@@ -50,6 +52,9 @@ class KubernetesSettings:
     image: str | None
     workspace_image: str | None
     service_account: str | None
+    security: str | None  # unset is "restricted", with a warning if that changes a template
+    entrypoint: tuple[str, ...]
+    safe_to_evict: bool | None
 
     @classmethod
     def of(cls, cluster: Kubernetes) -> "KubernetesSettings":
@@ -60,6 +65,9 @@ class KubernetesSettings:
             image=get("image", _image, None),
             workspace_image=get("workspace_image", _image, None),
             service_account=get("service_account", _name, None),
+            security=get("security", choice("restricted", "template"), None),
+            entrypoint=get("entrypoint", items(text), ()),
+            safe_to_evict=get("safe_to_evict", boolean, None),
         )
 
 
@@ -78,6 +86,8 @@ def job(
     longest: float,
 ) -> Object:
     base = json.loads(asked.template or "{}")
+    if settings.security == "template" and not base:
+        raise InputError('[kubernetes] security is "template", but no template is named. Name one.')
     if not settings.namespace and base.get("metadata", {}).get("namespace"):
         raise InputError("The template names a namespace. Set it as [kubernetes] namespace too.")
     spec = {name: value for name, value in base.get("spec", {}).items() if name not in _DROPPED}
@@ -85,19 +95,22 @@ def job(
     idle = math.ceil(lease) + _LEASE_GRACE if lease else 0
     holding = [EXCHANGE, f"{layout.run(ROOT, key)}/{layout.LEASE}", idle, max(idle, _LEAST_UNUSED)]
 
-    def marked(given: Object, defaults: Object) -> Object:
+    def marked(given: Object) -> Object:
         metadata = given.get("metadata", {})
         notes = ownership.annotations(key, digest, attempt)
         return {
             "labels": metadata.get("labels", {}) | ownership.labels(key),
-            "annotations": defaults | metadata.get("annotations", {}) | notes,
+            "annotations": metadata.get("annotations", {}) | notes,
         }
 
     pod = _pod(settings, asked, template.get("spec", {}), list(map(str, holding)))
+    _require_one_host(pod)
+    pod_metadata = marked(template)
+    pod_metadata["annotations"] |= _eviction(settings, pod_metadata["annotations"], pod)
     return {
         "apiVersion": "batch/v1",
         "kind": "Job",
-        "metadata": {"name": ownership.job_name(key, attempt), **marked(base, {})},
+        "metadata": {"name": ownership.job_name(key, attempt), **marked(base)},
         "spec": {
             **spec,
             "completions": 1,
@@ -105,7 +118,7 @@ def job(
             "backoffLimit": 0,
             "activeDeadlineSeconds": math.ceil(longest),
             "ttlSecondsAfterFinished": _KEPT_AFTER_END,
-            "template": {"metadata": marked(template, _STAYS), "spec": pod},
+            "template": {"metadata": pod_metadata, "spec": pod},
         },
     }
 
@@ -129,40 +142,73 @@ def _pod(
     if "imagePullPolicy" in main and not settings.workspace_image:
         workspace["imagePullPolicy"] = main["imagePullPolicy"]
     account = settings.service_account or given.get("serviceAccountName")
-    security = {"runAsUser": _USER, "seccompProfile": {"type": "RuntimeDefault"}}
-    security |= given.get("securityContext", {})
-    as_root = (security | main["securityContext"])["runAsUser"] == 0
-    return {
-        # The API's token is only for a workload that was given an account on purpose.
-        **({} if account else {"automountServiceAccountToken": False}),
+    pod = {
         "terminationGracePeriodSeconds": 3,
         **given,
         **({"serviceAccountName": account} if account else {}),
         "restartPolicy": "Never",
         "hostPID": False,
         "shareProcessNamespace": False,
-        "securityContext": {"runAsNonRoot": not as_root, **security},
         "nodeSelector": given.get("nodeSelector", {}) | _selectors(asked),
         "tolerations": [*given.get("tolerations", ()), *map(json.loads, asked.tolerations)],
         "volumes": [*given.get("volumes", ()), {"name": _MOUNT["name"], "emptyDir": {}}],
         "containers": [main, workspace, *others],
     }
+    return pod if settings.security == "template" else _restricted(pod)
+
+
+def _restricted(pod: Object) -> Object:
+    """Fill in what the `restricted` Pod Security level asks, wherever the template is silent."""
+    main, workspace, *others = pod["containers"]
+    own = main["securityContext"]
+    if not own.get("privileged"):
+        own = {"allowPrivilegeEscalation": False, "capabilities": {"drop": ["ALL"]}} | own
+    shared = {"runAsUser": _USER, "seccompProfile": {"type": "RuntimeDefault"}}
+    shared |= pod.get("securityContext", {})
+    return {
+        # The API's token is only for a workload that was given an account on purpose.
+        **({} if pod.get("serviceAccountName") else {"automountServiceAccountToken": False}),
+        **pod,
+        "securityContext": {"runAsNonRoot": (shared | own)["runAsUser"] != 0, **shared},
+        "containers": [*(each | {"securityContext": own} for each in (main, workspace)), *others],
+    }
+
+
+def _eviction(settings: KubernetesSettings, annotations: Object, pod: Object) -> dict[str, str]:
+    """Ask the autoscaler to leave the pod alone. Autopilot adds no Spot node for such a pod."""
+    if settings.safe_to_evict is not None:
+        return {_EVICTABLE: json.dumps(settings.safe_to_evict)}
+    on_spot = pod["nodeSelector"].get(_SPOT) == "true"
+    return {} if on_spot or _EVICTABLE in annotations else {_EVICTABLE: "false"}
+
+
+def _require_one_host(pod: Object) -> None:
+    """Refuse a TPU slice of several VMs: one pod would never be scheduled, or wait for the rest."""
+    topology = str(pod["nodeSelector"].get(_TOPOLOGY))
+    if not re.fullmatch(r"[0-9]{1,3}(x[0-9]{1,3}){1,2}", topology):
+        return
+    sides = [int(side) for side in topology.split("x")]
+    chips, most = math.prod(sides), 8 if len(sides) == 2 else 4
+    if str(pod["containers"][0]["resources"]["limits"].get("google.com/tpu")) == "4":
+        most = 4  # a 2x4 slice also comes as two VMs, and a pod asks for all of its VM's chips
+    if chips > most:
+        raise InputError(
+            f"The TPU topology {topology} has {chips} chips, on VMs of at most {most}, and the "
+            "kubernetes back end runs one pod. Choose a smaller topology, or use --backend xpk."
+        )
 
 
 def _main(settings: KubernetesSettings, asked: Resources, given: Object) -> Object:
     if not (image := settings.image or given.get("image")):
         raise InputError("The kubernetes back end needs an image. Set [kubernetes] image.")
-    security = given.get("securityContext", {})
-    if not security.get("privileged"):
-        security = {"allowPrivilegeEscalation": False, "capabilities": {"drop": ["ALL"]}} | security
     amounts, stated = _amounts(asked), given.get("resources", {})
     return {
         **{name: value for name, value in given.items() if name not in ("args", *_PROBES)},
         "name": MAIN,
         "image": image,
-        "command": _script("main.sh", EXCHANGE),
+        "command": _script("main.sh", EXCHANGE, *settings.entrypoint),
         "resources": stated | {k: stated.get(k, {}) | amounts for k in ("requests", "limits")},
-        "securityContext": security,
+        "securityContext": given.get("securityContext", {}),
         "volumeMounts": [*given.get("volumeMounts", ()), _MOUNT],
     }
 
@@ -187,11 +233,11 @@ def _selectors(asked: Resources) -> dict[str, str]:
         return asked.node_selector
     return asked.node_selector | {
         "cloud.google.com/gke-tpu-accelerator": asked.tpu.accelerator,
-        "cloud.google.com/gke-tpu-topology": asked.tpu.topology,
+        _TOPOLOGY: asked.tpu.topology,
     }
 
 
 def _script(name: str, *arguments: str) -> list[str]:
-    text = resources.files(__package__).joinpath(name).read_text("utf-8")
+    script = resources.files(__package__).joinpath(name).read_text("utf-8")
     # Kubernetes expands $(NAME) in a command, and reads $$ as one dollar sign.
-    return ["sh", "-c", text.replace("$", "$$"), name, *arguments]
+    return [each.replace("$", "$$") for each in ("sh", "-c", script, name, *arguments)]
