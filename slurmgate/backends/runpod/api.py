@@ -26,6 +26,7 @@ T = TypeVar("T")
 PATIENCE = 45.0  # how long a call that keeps failing is repeated
 CALL_TIMEOUT = 30.0
 
+_CATALOG_PATIENCE = 2.0
 _MAX_REPLY = 32 << 20
 _MAX_PAGES = 1000
 _FIXES = {
@@ -95,10 +96,10 @@ class Api:
                 raise
 
     async def catalog(self) -> list[GpuType] | None:
-        """List the GPU types, or return None on failure. It only saves hopeless creates."""
-        await self.wait_for_turn()
+        """List the GPU types, or return None if that keeps failing. A full id needs no catalog."""
         try:
-            return await self._call("GET", "/catalog/gpus", pods.parse_catalog) or None
+            path, parse = "/catalog/gpus", pods.parse_catalog
+            return await self._repeat("GET", path, parse, patience=_CATALOG_PATIENCE) or None
         except InfrastructureError:
             return None
 
@@ -112,9 +113,10 @@ class Api:
         path: str,
         parse: Callable[[Any], T],
         query: Mapping[str, str] | None = None,
+        patience: float | None = None,
     ) -> T:
         await self.wait_for_turn()
-        give_up, pauses = trio.current_time() + PATIENCE, backoff.pauses(0.2, 8.0)
+        give_up, pauses = trio.current_time() + (patience or PATIENCE), backoff.pauses(0.2, 8.0)
         while True:
             try:
                 return await self._call(method, path, parse, query)

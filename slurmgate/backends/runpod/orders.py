@@ -84,11 +84,15 @@ def body(settings: PodSettings, key: str, kind: Kind, env: Mapping[str, str]) ->
     }
     if kind.is_gpu:
         # On a host with an older driver the container would never start, and be billed.
-        needs_cuda = settings.image is None and not kind.id.startswith("AMD")
-        floor = {"minCudaVersion": _ITS_CUDA} if needs_cuda else {}
+        cuda = settings.min_cuda_version or (None if settings.image else _ITS_CUDA)
+        floor = {"minCudaVersion": cuda} if cuda and not kind.id.startswith("AMD") else {}
         order["gpu"] = {"id": kind.id, "count": kind.count, **floor}
     else:
         order["cpu"] = {"id": kind.id, "vcpuCount": kind.count}
+    if settings.registry:
+        order["registry"] = settings.registry
+    if settings.data_centers:
+        order["dataCenterIds"] = list(settings.data_centers)
     if settings.volume:
         order["mounts"] = {"network": [{"volumeId": settings.volume, "path": _VOLUME_PATH}]}
     return order

@@ -23,6 +23,7 @@ from slurmgate.model.errors import InfrastructureError, KeyInUseError
 from slurmgate.model.events import Notice, Notify, Phase, Submitted
 from slurmgate.model.plan import Plan
 from slurmgate.model.tasks import open_tasks
+from slurmgate.model.units import duration_text
 
 LATE_POD = 10.0  # how long after an unclear create its pod is looked for
 IN_FLIGHT = 5.0  # the same, for a create that a killed controller may have sent
@@ -172,7 +173,10 @@ class PodAcquisition:
         self._rental, self._plan, self._attempt, self._notify = rental, plan, attempt, notify
         self._wait = WaitReporter(plan.queue_timeout, notify)
         self._kinds: list[Kind] = []
+        self._has_catalog = False
+        self._ruled_out: set[str | None] = set()
         self._awaited = ""  # a pod's id, from when there is one
+        self._awaited_since = 0.0
         self._listed_after = -math.inf  # a pod that was just made may not show until then
         self._unclear = 0
 
@@ -201,6 +205,13 @@ class PodAcquisition:
 
     async def _pause(self) -> None:
         """Poll often at first, then rarely enough for many runs to share one rate limit."""
+        limit = self._rental.settings.start_timeout
+        if self._awaited and trio.current_time() > self._awaited_since + limit:
+            raise CannotStartError.because(
+                f"Pod {self._awaited} was billed for {duration_text(limit)} and did not start. "
+                "Under [runpod], check image, registry for a private one and min_cuda_version; "
+                "or raise start_timeout for a large one."
+            )
         await self._wait.pause(0.2, 5.0 if self._awaited else 15.0, growth=0.25)
 
     async def _is_booting(self) -> bool:
@@ -248,8 +259,7 @@ class PodAcquisition:
             self._rule_out(own.pod.gpu, f"Pod {own.id} {why}, and was terminated.")
             return None
         if self._awaited != own.id:
-            self._awaited = own.id
-            self._notify(Submitted(own.id, own.pod.gpu))
+            self._await(own)
         # A second pod may have been made while this one was booting, so list them once more.
         return own if await self._answers(own) and len(await self._look()) == 1 else None
 
@@ -268,9 +278,11 @@ class PodAcquisition:
     async def _order(self) -> None:
         """Try to create each kind of pod in turn, until one was or may have been made."""
         rental, plan, settings = self._rental, self._plan, self._rental.settings
-        if not self._kinds:
+        if not self._has_catalog:  # without one, a short name such as h100 means nothing to RunPod
             catalog = await rental.api.catalog() if plan.resources.gpus else None
-            self._kinds = orders.kinds(settings, plan.resources, catalog)
+            kinds = orders.kinds(settings, plan.resources, catalog)
+            self._kinds = [kind for kind in kinds if kind.id not in self._ruled_out] or kinds
+            self._has_catalog = catalog is not None
         full = []
         for kind in self._kinds:
             marker = PodMarker.new(plan, self._attempt, time.time())
@@ -302,10 +314,15 @@ class PodAcquisition:
 
     def _await_pod_of(self, marker: PodMarker) -> None:
         own = next(own for own in self._rental.known.values() if own.marker == marker)
-        self._awaited, self._listed_after = own.id, trio.current_time() + LATE_POD
+        self._listed_after = trio.current_time() + LATE_POD
+        self._await(own)
+
+    def _await(self, own: OwnPod) -> None:
+        self._awaited, self._awaited_since = own.id, trio.current_time()
         self._notify(Submitted(own.id, own.pod.gpu))
 
     def _rule_out(self, kind_id: str | None, why: str) -> None:
+        self._ruled_out.add(kind_id)
         self._kinds = [kind for kind in self._kinds if kind.is_gpu and kind.id != kind_id]
         if not self._kinds or kind_id is None:
             raise CannotStartError.because(why)

@@ -10,7 +10,7 @@ from attrs import field, frozen
 from slurmgate.model.clusters import RunPod
 from slurmgate.model.errors import InputError
 from slurmgate.model.settings import Settings, choice, items, word
-from slurmgate.model.units import parse_size
+from slurmgate.model.units import parse_size, parse_wait
 
 DEFAULT_URL = "https://api.runpod.io/v2"
 
@@ -18,6 +18,8 @@ _GIB = 1 << 30
 _IMAGE = word(r"\w[\w./:@-]{0,511}", "an image's name, such as ghcr.io/team/ci:1")
 _GPU_TYPE = word(r"\w[ -~]{0,127}", "GPU types, such as NVIDIA GeForce RTX 4090")
 _VOLUME = word(r"[\w-]{1,64}", "the id of a network volume")
+_REGISTRY = word(r"[\w-]{1,64}", "the id of a registry credential that RunPod holds")
+_DATA_CENTER = word(r"[\w-]{1,40}", "ids of data centres, such as EU-RO-1")
 
 
 @frozen(kw_only=True)
@@ -30,6 +32,10 @@ class PodSettings:
     disk_gb: int | None
     volume: str | None
     max_price: float | None
+    min_cuda_version: str | None
+    registry: str | None
+    data_centers: tuple[str, ...]
+    start_timeout: float
 
     @classmethod
     def of(cls, cluster: RunPod) -> "PodSettings":
@@ -43,6 +49,10 @@ class PodSettings:
             disk_gb=settings.get("disk", _gigabytes, None),
             volume=settings.get("volume", _VOLUME, None),
             max_price=settings.get("max_price", _price, None),
+            min_cuda_version=settings.get("min_cuda_version", _cuda_version, None),
+            registry=settings.get("registry", _REGISTRY, None),
+            data_centers=settings.get("data_centers", items(_DATA_CENTER), ()),
+            start_timeout=settings.get("start_timeout", parse_wait, 600.0),
         )
 
     @property
@@ -93,6 +103,13 @@ def _gigabytes(value: object) -> int:
     if not _GIB <= size <= 100_000 * _GIB:
         raise ValueError("it must be from 1G to 100000G")
     return math.ceil(size / _GIB)
+
+
+def _cuda_version(value: object) -> str:
+    # As a number, 12.10 would be read as 12.1.
+    if not isinstance(value, str) or not re.fullmatch(r"[0-9]{1,3}\.[0-9]{1,3}", value.strip()):
+        raise ValueError('it must be a major and a minor version in quotes, such as "12.4"')
+    return value.strip()
 
 
 def _price(value: object) -> float:
