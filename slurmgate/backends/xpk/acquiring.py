@@ -8,7 +8,7 @@ import time
 from slurmgate.backends.base import CannotStartError, UnansweredError
 from slurmgate.backends.ephemeral import WaitReporter
 from slurmgate.backends.kubectl import Kubectl
-from slurmgate.backends.xpk import commands, workloads
+from slurmgate.backends.xpk import commands, readiness, workloads
 from slurmgate.backends.xpk.cloud import Cloud, GkeCluster, failure, program
 from slurmgate.backends.xpk.ownership import XpkMarker
 from slurmgate.backends.xpk.workloads import WorkloadPod, XpkWorkload
@@ -25,6 +25,7 @@ class WorkloadAcquisition:
         self._cloud, self._settings = cloud, cloud.settings
         self._plan, self._notify = plan, notify
         self._wait = WaitReporter(plan.queue_timeout, notify)
+        self._is_checked = False
 
     async def run(self) -> tuple[GkeCluster, list[WorkloadPod]]:
         for name in self._settings.programs:
@@ -57,6 +58,7 @@ class WorkloadAcquisition:
         ):
             return cluster
         # A repeated create also completes a cluster of ours that was left half made.
+        await self._check_readiness()
         self._notify(Notice(f"Creating the cluster {self.marker.name}. That takes many minutes."))
         if problem := await self._create(commands.create_cluster(self._settings, self.marker)):
             raise self._cannot_start(problem)
@@ -65,11 +67,19 @@ class WorkloadAcquisition:
         return cluster
 
     async def _create_workload(self, kubectl: Kubectl) -> None:
+        await self._check_readiness()
         argv = commands.create_workload(self._settings, self.marker, self._plan)
         if problem := await self._create(argv):
             if await self._workload(kubectl) is None:
                 raise self._cannot_start(problem)
             self._notify(Notice(f"{problem} The workload was created anyway.", warning=True))
+
+    async def _check_readiness(self) -> None:
+        """Check before the first create, and so never when the run only attaches."""
+        if not self._is_checked:
+            await readiness.check_version(self._cloud)
+            await readiness.check_image(self._cloud)
+            self._is_checked = True
 
     async def _create(self, argv: list[str]) -> str | None:
         self.is_creating = True

@@ -13,7 +13,15 @@ from slurmgate.backends.attempt import Attempt
 from slurmgate.backends.base import Place, UnansweredError
 from slurmgate.backends.connections import Connections
 from slurmgate.backends.ephemeral import EphemeralBackend
-from slurmgate.backends.xpk import commands, hosts, ownership, releasing, reports, workloads
+from slurmgate.backends.xpk import (
+    commands,
+    hosts,
+    ownership,
+    readiness,
+    releasing,
+    reports,
+    workloads,
+)
 from slurmgate.backends.xpk.acquiring import WorkloadAcquisition
 from slurmgate.backends.xpk.cloud import Cloud, GkeCluster, program
 from slurmgate.backends.xpk.ownership import XpkMarker
@@ -160,8 +168,13 @@ class XpkBackend(EphemeralBackend[_Machine]):
         settings = self._settings
         settings.require_runnable()
         checks = [Check(name, True, printable(program(name))) for name in settings.programs]
+        checks.append(Check("xpk version", True, await readiness.check_version(self._cloud)))
         clusters = await self._cloud.clusters()
         checks.append(Check("project", True, f"gcloud can list the clusters of {settings.project}"))
+        try:
+            checks.append(Check("image", True, await readiness.check_image(self._cloud)))
+        except InfrastructureError as error:
+            checks.append(Check("image", False, str(error), error.exit_code))
         if not settings.cluster:
             return [*checks, Check("cluster", True, f"a run would make one in {settings.zone}")]
         for cluster in clusters:

@@ -104,13 +104,18 @@ class Cloud:
         stdout = mask(done.stdout) if argv[0] == "xpk" else done.stdout
         return evolve(done, stdout=stdout, stderr=mask(done.stderr))
 
+    async def run_with_retry(self, argv: Sequence[str], folder: str = "") -> Completed:
+        """Run a gcloud command that is safe to repeat. One glitch must not leave a cluster."""
+        done = await self.run(argv, _GCLOUD_TIMEOUT, folder)
+        if done.status != 0:
+            await trio.sleep(1)
+            done = await self.run(argv, _GCLOUD_TIMEOUT, folder)
+        return done
+
     async def _gcloud(self, *arguments: str, folder: str = "") -> Completed:
         common = (f"--project={self.settings.project}", "--format=json")
         argv = ["gcloud", "container", "clusters", *arguments, *common]
-        done = await self.run(argv, _GCLOUD_TIMEOUT, folder)
-        if done.status != 0:  # safe to retry, and one glitch must not leave a cluster behind
-            await trio.sleep(1)
-            done = await self.run(argv, _GCLOUD_TIMEOUT, folder)
+        done = await self.run_with_retry(argv, folder)
         if done.status != 0:
             raise InfrastructureError(
                 failure(f"gcloud container clusters {arguments[0]}", evolve(done, stdout=""))

@@ -43,11 +43,13 @@ def create_cluster(settings: XpkSettings, marker: XpkMarker) -> list[str]:
         *(f"{name}={value}" for name, value in marker.labels.items()),
     ]
     others = [word for word in given if not word.startswith("--labels=")]
+    machine = settings.default_pool_cpu_machine_type
     return [
         *_on(settings, marker.name, "cluster", "create"),
         *_devices(settings),
         *(_capacity(settings) or ["--on-demand"]),
         "--default-pool-cpu-num-nodes=2",  # xpk starts with six, and the pool grows by itself
+        *([f"--default-pool-cpu-machine-type={machine}"] if machine else []),
         "--custom-cluster-arguments=" + shlex.join([*others, f"--labels={','.join(labels)}"]),
     ]
 

@@ -14,6 +14,7 @@ _ZONE = word(r"[a-z]{1,20}-[a-z]{1,20}[0-9]{1,3}-[a-z0-9]{1,8}", "a zone, such a
 _CLUSTER = word(r"[a-z]([a-z0-9-]{0,38}[a-z0-9])?", "a cluster's name, of at most 40 characters")
 _IMAGE = word(r"[a-z0-9][\w./:@-]{0,510}\w", "an image's name, such as ghcr.io/team/ci:1")
 _DEVICE_TYPE = word(r"[a-z][a-z0-9-]{0,62}[a-z0-9]", "one of xpk's device types, such as v6e-4")
+_MACHINE_TYPE = word(r"[a-z][a-z0-9-]{0,61}[a-z0-9]", "a machine type, such as n2-standard-8")
 _CAPACITY = choice("on-demand", "spot", "flex", "reservation")
 
 _TPUS = r"(v4|v5p|v5litepod|v6e|tpu7x?)-[0-9]+(x[0-9]+){0,2}"
@@ -34,6 +35,7 @@ class XpkSettings:
     device_type: str | None
     slices: int
     capacity: str | None
+    default_pool_cpu_machine_type: str | None
     reservation: str | None = field(repr=False)
     cluster_arguments: tuple[str, ...] = field(repr=False)
 
@@ -51,6 +53,9 @@ class XpkSettings:
             device_type=settings.get("device_type", _DEVICE_TYPE, None),
             slices=settings.get("slices", integer(1, 1024), 1),
             capacity=settings.get("capacity", _CAPACITY, None),
+            default_pool_cpu_machine_type=settings.get(
+                "default_pool_cpu_machine_type", _MACHINE_TYPE, None
+            ),
             reservation=None if cluster.reservation is None else _reservation(cluster.reservation),
             cluster_arguments=_arguments(cluster.cluster_arguments or ()),
         )
@@ -67,9 +72,10 @@ class XpkSettings:
     def programs(self) -> tuple[str, ...]:
         """List the programs needed.
 
-        xpk would notice a missing git or jq only once billing began.
+        xpk would notice a missing plugin, git or jq only once billing began.
         """
-        return ("xpk", "gcloud", "kubectl", *(() if self.cluster else ("git", "jq")))
+        always = ("xpk", "gcloud", "kubectl", "gke-gcloud-auth-plugin")
+        return always if self.cluster else (*always, "git", "jq")
 
     def require_runnable(self) -> None:
         """Check the settings that only a new run needs, so they never block finalize or gc."""

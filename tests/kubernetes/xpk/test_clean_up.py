@@ -66,7 +66,7 @@ def test_a_pass_leaves_nothing_and_shows_no_secret(rig, before):
     assert everything(rig) == before
     assert "Jobset Name" in (rig.output / "logs/xpk-workload-list.log").read_text()
     assert "Kueue: ResourceFlavor Details" in (rig.output / "logs/xpk-inspector.log").read_text()
-    assert "--reservation=hidden-reservation" in rig.calls("xpk")[0]["arguments"]
+    assert "--reservation=hidden-reservation" in rig.calls("xpk")[1]["arguments"]
     assert_no_secret_in(rig, run, rig.run("env", "--dry-run", key="dry"))
     for call in rig.calls("xpk"):
         assert OFFLINE.items() <= call["environment"].items()

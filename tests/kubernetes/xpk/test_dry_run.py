@@ -75,6 +75,18 @@ def test_the_commands_for_several_hosts_pass(rig, tmp_path, device_type, slices,
     assert len(jobs["template"]["spec"]["template"]["spec"]["containers"]) == 1
 
 
+def test_the_default_pools_machine_type_reaches_gcloud(rig):
+    chosen = settings(default_pool_cpu_machine_type="n2-standard-8")
+
+    assert "--machine-type=n2-standard-8" in dry_run(rig, commands.create_cluster(chosen, MARKER))
+
+
+def test_preflight_reads_the_real_version(rig):
+    rig.configure_xpk()
+
+    assert "1.16." in rig.cli("preflight", *rig.connection).text
+
+
 def test_the_other_commands_pass(rig):
     chosen, name = settings(), MARKER.name
 

@@ -146,6 +146,7 @@ class Rig(Runner):
             "xpk": ("", self._module("launcher", install.python())),
             "gcloud": ("", self._module("gcloud")),
             "kubectl": (_KUBECTL, [str(self.kube.bin_dir / "kubectl")]),
+            "gke-gcloud-auth-plugin": ("", ["false"]),  # the lab's kubeconfig has a token
             "pip": ("", ["false"]),  # xpk asks it for the newest version
             "jq": ("", ["false"]),  # only a real create would run it
         }
