@@ -1,11 +1,13 @@
 """A job's instructions, which the controller writes and the job reads as job.json."""
 
 import json
+import re
 from typing import Dict, List, NamedTuple, Optional, Sequence
 
 from . import files, layout
 
 CACHE_VARIABLE = "SLURMGATE_JOB_CACHE_"  # + a cache's name
+SCRATCH_VARIABLE = re.compile(r"\$(\w+)|\$\{(\w+)(?::-([^$`{}]+))?\}", re.ASCII)
 
 _MAX_SIZE = 4 << 20
 _SIDECAR_KEY = "sibling"  # how the field `sidecar` is stored
@@ -63,11 +65,18 @@ class JobSpec(NamedTuple):
     confine: bool = False
     mounts: Sequence[str] = ()  # more folders for a confined workload
     timings: str = ""  # the SHA-256 of the file of test durations, if there is one
+    scratch: str = ""  # the node's own folder for the tree, with its variables unexpanded
+    max_file_size: int = 0  # of what is copied back from there
 
     @property
     def patterns(self) -> List[str]:
         """The patterns of all files that the controller will collect."""
         return [*self.artifacts, *self.junit]
+
+
+def is_packed(scratch: Optional[str], shards: int) -> bool:
+    """Whether an attempt holds packed sources, from which each shard builds its own tree."""
+    return bool(scratch) or shards > 1
 
 
 def cache_variable(name: str) -> str:
@@ -92,6 +101,7 @@ def read(attempt_folder: str) -> JobSpec:
         fields.setdefault("scope", "")
         fields = {"confine": False, "mounts": [], **fields}
         fields.setdefault("timings", "")
+        fields = {"scratch": "", "max_file_size": 0, **fields}
         image = fields["image"]
         fields["image"] = ImageSpec(*(image[name] for name in ImageSpec._fields)) if image else None
         fields["caches"] = [CacheSpec(**cache) for cache in fields.get("caches", ())]

@@ -36,7 +36,8 @@ SCRIPT = "script"  # the workload, if it is a script
 BUILD_SCRIPT = "build"  # builds the image
 JOB_TIMINGS = "timings.json"  # the workload's SLURMGATE_JOB_TIMINGS
 MANIFEST = "manifest"  # its own SHA-256, then what the tree must hold when the job starts
-WORK = "work"  # the staged tree; if there are several shards, each copies it to work-K
+WORK = "work"  # the tree, or work-K for each of several shards; with scratch, what was copied back
+# With shards or scratch no tree is staged. SOURCES here has hard links to the segments that hold it.
 
 # In an attempt's folder: what is written from then on.
 CLAIM = "claim"  # mark: the one job that may run, or CLOSED and why none will

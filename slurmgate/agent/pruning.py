@@ -18,6 +18,7 @@ def prune(folder: str, shards: int, patterns: Optional[Sequence[str]]) -> None:
     _remove_unmasked_reports(folder, shards)
     drafts.sweep(os.path.dirname(folder))
     drafts.finish_discarding(folder)
+    files.remove(folder + "/" + layout.SOURCES)
     if patterns is None:
         return
     files.remove(folder + "/" + layout.MANIFEST)  # first, since no workload starts without it

@@ -4,9 +4,10 @@ import contextlib
 import errno
 import hashlib
 import os
+import shutil
 import stat
 import threading
-from typing import Any, Dict, Iterator, List, Optional
+from typing import Any, Callable, Dict, Iterator, List, Optional
 
 from . import cache, drafts, files, layout, manifest, trees
 from .manifest import ManifestEntry
@@ -36,13 +37,21 @@ def find_missing(root: str, name: str, small_manifest: bytes = b"") -> Optional[
 
 
 def materialize(
-    root: str, name: str, run_folder: str, cache_limit: Optional[int] = None, owner: str = ""
+    root: str,
+    name: str,
+    run_folder: str,
+    cache_limit: Optional[int] = None,
+    owner: str = "",
+    packed: bool = False,
 ) -> Optional[Dict[str, Any]]:
-    """Build the tree in a new draft, and return its path and tree ids. None means try again."""
+    """Build the tree in a new draft, and return its path and tree ids. None means try again.
+
+    With `packed`, the draft gets the tree's segments in its place, for `unpack`.
+    """
     with _slots:
         prepared = drafts.begin(run_folder, owner)
         try:
-            ids = _build(root, name, prepared)
+            ids = (_pack if packed else _build)(root, name, prepared)
         except Exception as error:
             cleared = not files.exists(prepared)  # as when another controller has published first
             drafts.discard(prepared)
@@ -68,6 +77,52 @@ def _build(root: str, name: str, draft: str) -> Dict[bytes, str]:
     return manifest.tree_ids(algorithm, all_entries)
 
 
+def _pack(root: str, name: str, draft: str) -> Dict[bytes, str]:
+    """Link the tree's segments into the draft, where neither gc nor trimming takes them away.
+
+    They are hashed here too, so that a damaged one is sent again before a job waits for it.
+    """
+    data = _load_manifest(root, name)
+    algorithm, entries = manifest.decode_all(data)
+    kept = files.native(cache.folder(draft))
+    os.mkdir(kept)
+    with contextlib.closing(_Objects(root, algorithm)) as objects:
+        for entry in manifest.staged(entries):
+            for _ in () if manifest.is_folder(entry.mode) else objects.read(entry):
+                pass
+        for segment in objects.segments:
+            _link(files.native(segment), os.path.join(kept, os.path.basename(segment)))
+    trees.keep_manifest(draft, data)
+    return manifest.tree_ids(algorithm, entries)
+
+
+def _link(segment: str, link: str) -> None:
+    try:
+        try:
+            os.link(segment, link)
+        except OSError:  # some file systems link only within a folder, or not at all
+            shutil.copyfile(segment, link)
+    except shutil.SameFileError:  # NFS can report an error for a link that it did make
+        pass
+    except FileNotFoundError:  # trimmed meanwhile
+        raise _StaleCacheError from None
+
+
+def unpack(
+    attempt_folder: str, top: str, entries: List[ManifestEntry], check: Callable[[], None]
+) -> Optional[str]:
+    """Build a shard's tree from its attempt's segments. Describe what is wrong, if anything is."""
+    algorithm = "sha256" if entries and len(entries[0].oid) == 64 else "sha1"
+    try:
+        with contextlib.closing(_Objects(attempt_folder, algorithm, check)) as objects:
+            _write_tree(os.fsencode(files.native(top)), entries, objects)
+    except _StaleCacheError:
+        return "its packed files are missing or damaged"
+    except OSError as error:  # a failed write names no file
+        raise OSError(error.errno, error.strerror, error.filename or files.native(top)) from None
+    return trees.difference(top, entries, written_here=True)
+
+
 def _key(entry: ManifestEntry) -> str:
     return entry.lfs_oid or entry.oid
 
@@ -87,13 +142,16 @@ def _load_manifest(root: str, name: str) -> bytes:
 class _Objects:
     """Reads contents from the cache and checks each against the id that names it."""
 
-    def __init__(self, root: str, algorithm: str) -> None:
-        self._algorithm = algorithm
+    def __init__(
+        self, root: str, algorithm: str, in_job: Optional[Callable[[], None]] = None
+    ) -> None:
+        """A job gives `in_job`, which is called before each read and raises if it must end."""
+        self._algorithm, self._in_job = algorithm, in_job
         self._locations = cache.index(root)
-        self._segments: Dict[str, int] = {}
+        self.segments: Dict[str, int] = {}
 
     def close(self) -> None:
-        for descriptor in self._segments.values():
+        for descriptor in self.segments.values():
             os.close(descriptor)
 
     def read(self, entry: ManifestEntry) -> Iterator[bytes]:
@@ -119,11 +177,14 @@ class _Objects:
             raise ValueError("an LFS pointer does not match its entry")
 
     def _piece(self, segment: str, offset: int, size: int) -> bytes:
+        if self._in_job:
+            self._in_job()
         try:
-            if segment not in self._segments:
-                self._segments[segment] = os.open(files.native(segment), os.O_RDONLY)
-                files.touch(segment)
-            return os.pread(self._segments[segment], size, offset)
+            if segment not in self.segments:
+                self.segments[segment] = os.open(files.native(segment), os.O_RDONLY)
+                if not self._in_job:  # a new time makes every node read it again
+                    files.touch(segment)
+            return os.pread(self.segments[segment], size, offset)
         except OSError as error:
             if error.errno in (errno.ENOENT, errno.ESTALE, errno.EINVAL):  # trimmed meanwhile
                 raise _StaleCacheError from None

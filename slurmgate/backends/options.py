@@ -7,7 +7,7 @@ from slurmgate.model.plan import Plan
 
 POD_OPTIONS = ("tpu", "node_selector", "tolerations")
 
-_WITHOUT_A_FLAG = ("sbatch_args", "image", "caches", "reuse", *POD_OPTIONS)
+_WITHOUT_A_FLAG = ("sbatch_args", "image", "caches", "reuse", "scratch", *POD_OPTIONS)
 
 
 def require_only(plan: Plan, honoured: Collection[str]) -> None:
@@ -39,6 +39,7 @@ def _asked(plan: Plan) -> dict[str, object]:
         "shards": plan.shards > 1,
         "avoid_failed_nodes": plan.avoid_failed_nodes,
         "keep_tree": plan.keep_tree,
+        "scratch": plan.scratch,
         "caches": plan.workload.caches,
         "reuse": plan.reuse and not plan.no_reuse,
         "image": plan.workload.image,

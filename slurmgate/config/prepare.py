@@ -17,6 +17,7 @@ from slurmgate.config import (
     paths,
     provenance,
     resources,
+    scratch,
     uncommitted,
     workload,
 )
@@ -166,6 +167,7 @@ def _with_settings(
         avoid_failed_nodes=settings.get("avoid_failed_nodes", boolean, False),
         keep_tree=settings.get("keep_tree", boolean, False),
         reuse=settings.get("reuse", _reuse, None),
+        scratch=scratch.resolve(settings, asked),
         time_limit=time_limit,
         queue_timeout=queue_timeout,
         controller_timeout=settings.get("controller_timeout", parse_wait, longest),

@@ -33,6 +33,7 @@ class Suite(Options):
 
     script: str | None = None
     workdir: str | None = None
+    scratch: str | None = None
     exclude: Sequence[str] | None = None
     setup: str | Sequence[str] | None = None
     sbatch_args: Sequence[str] | None = None

@@ -61,6 +61,8 @@ class Collection:
     def _name_kept_trees(self) -> None:
         attempt, shards = self._attempt, self._attempt.plan.shards
         started = sorted(attempt.snapshot.starts.keys() & range(shards))
+        if not started and (shards > 1 or self._attempt.plan.scratch):
+            return  # the job builds these trees
         paths = [layout.work(attempt.folder.path, shard, shards) for shard in started]
         first, *others = paths or [f"{attempt.folder.path}/{layout.WORK}"]
         more = f" (each other shard's is beside it, up to work-{started[-1]})" if others else ""

@@ -82,6 +82,7 @@ async def dry_run(cluster: Cluster, request: Request, invocation: Invocation) ->
             lambda path: path != "/dev/kfd",
         )
     where = printable(workdir) if workdir else "the root"
+    on_node = f", which is built under {plan.scratch} on the node" if plan.scratch else ""
     files = jobfiles.job_files(plan, launch, spec, {})
     sections = [
         f"# The commit {source.sha}, admitted as {source.admission}",
@@ -95,7 +96,7 @@ async def dry_run(cluster: Cluster, request: Request, invocation: Invocation) ->
             f"{shlex.join(cache.key_files) or 'none'}\n{shlex.join(cache.setup + cache.argv)}"
             for cache in spec.caches
         ),
-        f"# The workload, run in {where} of the tree\n{shlex.join(spec.setup + argv)}",
+        f"# The workload, run in {where} of the tree{on_node}\n{shlex.join(spec.setup + argv)}",
         *(
             f"# {folder}/{name}\n{text.rstrip()}"
             for name, text in files.items()

@@ -58,6 +58,7 @@ def settings(plan: Plan) -> Facts:
         avoid_failed_nodes=plan.avoid_failed_nodes,
         keep_tree=plan.keep_tree,
         reuse=plan.reuse,
+        scratch=plan.scratch,
         time_limit=plan.time_limit,
         queue_timeout=plan.queue_timeout,
         max_files=limits.files,

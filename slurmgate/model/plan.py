@@ -140,6 +140,7 @@ class Plan:
     retries: int = 0
     avoid_failed_nodes: bool = False
     keep_tree: bool = False
+    scratch: str | None = None  # the node's own folder for the tree, as written
     time_limit: float = 3600.0
     queue_timeout: float = 1800.0
     controller_timeout: float = 6300.0

@@ -76,6 +76,8 @@ def job_spec(plan: Plan, launch: Launch, folder: str, nonce: str, attempt: int) 
         scope=_own_scope(plan),
         confine=plan.workload.confine,
         mounts=plan.workload.mounts,
+        scratch=plan.scratch or "",
+        max_file_size=plan.limits.file_size,
     )
 
 

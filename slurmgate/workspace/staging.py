@@ -13,7 +13,7 @@ from collections.abc import Awaitable, Callable, Iterator, Mapping, Sequence
 import trio
 from attrs import Factory, frozen
 
-from slurmgate.agent import cache, globs, layout, manifest
+from slurmgate.agent import jobspec, cache, globs, layout, manifest
 from slurmgate.model.errors import InfrastructureError, RefusedError
 from slurmgate.model.events import Notify, Progress
 from slurmgate.model.plan import Plan, StagedTree
@@ -126,7 +126,7 @@ class Stager:
 
     async def publish(self, folder: AttemptFolder) -> None:
         """Build and check the tree, and only then let the attempt's folder appear."""
-        draft = await stage(folder.run, await self.tree(), self._notify)
+        draft = await stage(folder.run, await self.tree(), self._notify, _is_packed(self._plan))
         await publish_draft(folder, draft, self._plan, self._launch, self._secret_values)
 
     async def copy(self, original: AttemptFolder, workspace: Workspace) -> AttemptFolder:
@@ -163,14 +163,14 @@ class _Built:
     trees: dict[str, str]
 
 
-async def stage(run: RunFolder, tree: Tree, notify: Notify) -> str:
+async def stage(run: RunFolder, tree: Tree, notify: Notify, packed: bool = False) -> str:
     """Build the tree in a new draft, verify its tree ids, and return the draft's path."""
     workspace = run.workspace
     owner = secrets.token_hex(8)  # lets a retry remove the draft that a dead agent left
     fill = functools.partial(_fill_cache, workspace, tree, notify)
     for number in range(_ROUNDS):
         await workspace.uploads.offer(tree.name, fill, again=number > 0)
-        if built := await _materialize(run, tree.name, owner):
+        if built := await _materialize(run, tree.name, owner, packed):
             _compare(tree.listing.tree, tree.in_cache, built)
             return built.folder
     raise InfrastructureError(
@@ -184,14 +184,18 @@ async def stage_from_cache(run: RunFolder, plan: Plan) -> str | None:
     known = run.record.staged
     if not known or not re.fullmatch("[0-9a-f]{64}", known.manifest):
         return None
-    if built := await _materialize(run, known.manifest, secrets.token_hex(8)):
+    if built := await _materialize(run, known.manifest, secrets.token_hex(8), _is_packed(plan)):
         _compare(plan.source.tree, known, built)
     return built.folder if built else None
 
 
-async def _materialize(run: RunFolder, name: str, owner: str) -> _Built | None:
+def _is_packed(plan: Plan) -> bool:
+    return jobspec.is_packed(plan.scratch, plan.shards)
+
+
+async def _materialize(run: RunFolder, name: str, owner: str, packed: bool) -> _Built | None:
     workspace = run.workspace
-    arguments = (workspace.root, name, run.path, workspace.cache_size, owner)
+    arguments = (workspace.root, name, run.path, workspace.cache_size, owner, packed)
     built: _Built | None = await workspace.agent.ask(
         _Built | None, "materialize", *arguments, timeout=_MATERIALIZE_TIMEOUT
     )

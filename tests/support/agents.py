@@ -140,7 +140,9 @@ class Attempt:
         if secrets:
             contents["secrets"] = json.dumps(secrets)
         server("create_run", root, self.nonce, None, payload=b"{}")
-        staged = server("materialize", root, send(server, root, tree)[0], self.run)
+        packed = changes.get("shards", 1) > 1 or "scratch" in changes
+        name = send(server, root, tree)[0]
+        staged = server("materialize", root, name, self.run, None, "", packed)
         server("publish_attempt", staged["folder"], self.folder, contents)
 
     def start(self, job="7", shard=0, restarts=0, nonce=None, confirm=()):

@@ -23,9 +23,12 @@ class JobAttempt:
         self.run_folder = os.path.dirname(folder)
         self.root = os.path.dirname(os.path.dirname(self.run_folder))
         self.spec = jobspec.read(folder)
-        self.staged = folder + "/" + layout.WORK
         self.work = layout.work(folder, shard, self.spec.shards)
-        self.workdir = (self.work + "/" + self.spec.workdir).rstrip("/")
+        self.tmp = layout.scratch(folder, shard)  # scratch moves this and `work` to the node
+
+    @property
+    def workdir(self) -> str:
+        return (self.work + "/" + self.spec.workdir).rstrip("/")
 
     def admit(self, nonce: str, job: str, restarts: int) -> Optional[str]:
         """Claim the attempt and then the shard. Returns the reason if the job must not start."""

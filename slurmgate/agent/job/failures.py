@@ -1,11 +1,10 @@
 """Looks for a failed test on the node, for fail-fast. The verdict reads the reports separately."""
 
 import contextlib
-import filecmp
-import os
+import hashlib
 from typing import Any, BinaryIO, Dict, List
 
-from .. import artifacts, files
+from .. import artifacts, files, manifest, trees
 from .attempt import JobAttempt
 
 _MAX_REPORT = 16 << 20  # a larger one is left to the verdict
@@ -14,10 +13,10 @@ _MAX_REPORT = 16 << 20  # a larger one is left to the verdict
 def reported(attempt: JobAttempt) -> bool:
     """Whether a report that this shard wrote has a failed test. False when in doubt."""
     for path, kind, size in artifacts.walk(attempt.work, attempt.spec.junit):
-        report, staged = attempt.work + "/" + path, attempt.staged + "/" + path
+        report = attempt.work + "/" + path
         if kind == "file" and size <= _MAX_REPORT:
             with contextlib.suppress(OSError), open(files.native(report), "rb") as file:
-                if has_failed_test(file) and not _same(report, staged):
+                if has_failed_test(file) and not _is_committed(attempt, path):
                     return True
     return False
 
@@ -65,6 +64,14 @@ def has_failed_test(report: BinaryIO) -> bool:
     return failed or failed_in_run
 
 
-def _same(report: str, staged: str) -> bool:
-    first, second = files.native(report), files.native(staged)
-    return os.path.isfile(second) and filecmp.cmp(first, second, shallow=False)
+def _is_committed(attempt: JobAttempt, path: str) -> bool:
+    """Whether the file is still as the commit has it."""
+    name = path.encode("utf-8", "surrogateescape")
+    for entry in trees.kept_entries(attempt.folder) or ():
+        if entry.path == name:
+            data = files.read(attempt.work + "/" + path, _MAX_REPORT)
+            if entry.lfs_oid:
+                return hashlib.sha256(data).hexdigest() == entry.lfs_oid
+            algorithm = "sha1" if len(entry.oid) == 40 else "sha256"
+            return manifest.object_id(algorithm, b"blob", data) == entry.oid
+    return False

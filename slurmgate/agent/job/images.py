@@ -42,7 +42,7 @@ class ImagePreparer:
         return 0
 
     def enter(self, argv: List[str], variables: Dict[str, str], built: Dict[str, str]) -> List[str]:
-        scratch = layout.scratch(self._attempt.folder, self._attempt.shard)
+        scratch = self._attempt.tmp
         os.makedirs(files.native(scratch), exist_ok=True)
         places = containers.Places(self._attempt.work, variables["SLURMGATE_JOB_CACHE"], scratch)
         places = places._replace(built=built, workdir=self._attempt.spec.workdir)

@@ -7,38 +7,31 @@ import contextlib
 import fcntl
 import os
 import signal
-import time
 from typing import List
 
 from .. import files, layout
 from . import processes, supervisor
-
-_GIVE_UP_AFTER = 10.0
 
 
 def main(arguments: List[str]) -> int:
     folder, nonce, job = map(files.wire, arguments)
     for number in (signal.SIGTERM, signal.SIGINT, signal.SIGHUP):
         signal.signal(number, lambda *_: None)  # the supervisor handles these
-    if not _become_the_keeper(folder) or _fork():
+    if not _become_the_keeper(folder) or processes.fork():
         return 0  # the agent waits only for this process; the fork goes on detached
     with contextlib.suppress(OSError):
         files.mark(layout.note(folder, layout.SPAWNED_NOTE), job)
     processes.adopt_orphans()
-    child = _fork()
+    child = processes.fork()
     if child == 0:
         return supervisor.main([*arguments, "0", "0"])
     status = os.waitpid(child, 0)[1]
-    _kill_leftovers(processes.marker(nonce, layout.attempt_number(folder), 0))
+    processes.kill_leftovers([processes.marker(nonce, layout.attempt_number(folder), 0)])
     # Negative for a signal, as in the subprocess module.
     code = os.WEXITSTATUS(status) if os.WIFEXITED(status) else -os.WTERMSIG(status)
     with contextlib.suppress(OSError):
         files.mark(layout.note(folder, layout.STATUS_NOTE), str(code))
     return 0
-
-
-def _fork() -> int:
-    return processes.start_patiently(os.fork, time.sleep)
 
 
 def _become_the_keeper(folder: str) -> bool:
@@ -55,17 +48,3 @@ def _become_the_keeper(folder: str) -> bool:
     finally:
         os.unlink(prepared)
     return True
-
-
-def _kill_leftovers(marker: str) -> None:
-    """Kill the processes that are left if the supervisor crashed."""
-    deadline = time.monotonic() + _GIVE_UP_AFTER
-    while time.monotonic() < deadline:
-        processes.kill_children()
-        left = processes.kill([marker], os.getpid())
-        with contextlib.suppress(ChildProcessError):
-            while os.waitpid(-1, os.WNOHANG)[0]:
-                pass
-        if not left and not processes.has_children():
-            return
-        time.sleep(0.005)

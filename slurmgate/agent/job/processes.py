@@ -5,13 +5,15 @@ import errno
 import os
 import re
 import signal
+import time
 from typing import Callable, Dict, List, Optional, Set, Tuple, TypeVar
 
 T = TypeVar("T")
 
 MARKER = "SLURMGATE_JOB_MARKER"
 
-_PR_SET_CHILD_SUBREAPER = 36
+_PR_SET_PDEATHSIG, _PR_SET_CHILD_SUBREAPER = 1, 36
+_GIVE_UP_AFTER = 10.0
 _MAX_LISTINGS = 100
 _IGNORED, _CAUGHT = 30, 31  # where `_fields` has these sets of signals
 _START_PAUSES = (0.1, 0.2, 0.5, 1.0) + (2.0,) * 30
@@ -26,10 +28,19 @@ def marker(nonce: str, attempt: object, part: object) -> str:
 
 def adopt_orphans() -> None:
     """Become the parent of orphans, to find even a daemon that clears its environment."""
+    _prctl(_PR_SET_CHILD_SUBREAPER, 1)
+
+
+def end_with_parent() -> None:
+    """Ask for TERM when this process's parent dies."""
+    _prctl(_PR_SET_PDEATHSIG, int(signal.SIGTERM))
+
+
+def _prctl(option: int, value: int) -> None:
     with contextlib.suppress(ImportError, OSError, AttributeError):
         import ctypes
 
-        ctypes.CDLL(None).prctl(_PR_SET_CHILD_SUBREAPER, 1, 0, 0, 0)
+        ctypes.CDLL(None).prctl(option, value, 0, 0, 0)
 
 
 def is_shortage(error: OSError) -> bool:
@@ -47,6 +58,10 @@ def start_patiently(start: Callable[[], T], sleep: Callable[[float], None]) -> T
                 raise
         sleep(pause)
     return start()
+
+
+def fork() -> int:
+    return start_patiently(os.fork, time.sleep)
 
 
 def has_children() -> bool:
@@ -111,6 +126,20 @@ def kill(markers: List[str], ancestor: Optional[int] = None) -> Set[Process]:
     for process in sorted(found, key=age_order, reverse=True):
         send(process, signal.SIGKILL)
     return found
+
+
+def kill_leftovers(markers: List[str]) -> None:
+    """Kill and reap the processes that are left if the supervisor, a child, crashed."""
+    deadline = time.monotonic() + _GIVE_UP_AFTER
+    while time.monotonic() < deadline:
+        kill_children()
+        left = kill(markers, os.getpid())
+        with contextlib.suppress(ChildProcessError):
+            while os.waitpid(-1, os.WNOHANG)[0]:
+                pass
+        if not left and not has_children():
+            return
+        time.sleep(0.005)
 
 
 def age_order(process: Process) -> Tuple[int, int]:

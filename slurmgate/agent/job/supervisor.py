@@ -14,7 +14,7 @@ import sys
 import time
 from typing import Any, Dict, List
 
-from .. import artifacts, commands, files, layout, pruning, trees
+from .. import artifacts, commands, files, jobspec, layout, pruning, staging, trees
 from ..manifest import ManifestEntry
 from . import allocation, failures, gitdir, images, inheritance, modules, reports, startup, timings
 from .attempt import NO_FOLDER, NOT_CHOSEN, NOT_WRITABLE, JobAttempt
@@ -22,6 +22,7 @@ from .caches import Caches, FailedBuildError, Surroundings
 from .confinement import CannotConfineError, Folders, Sandbox
 from .log import Log
 from .runner import InterruptedJobError, Runner
+from .scratch import Scratch
 from .sidecar import Sidecar
 
 _CONFIRM_PAUSES = (0, 0.5, 2, 5)
@@ -35,14 +36,17 @@ def main(arguments: List[str]) -> int:
     folder, nonce, job, shard, restarts, *confirm = map(files.wire, arguments)
     try:
         attempt = JobAttempt(folder, int(shard))
-        supervisor = ShardSupervisor(
-            attempt, confirm
-        )  # signals are caught before the claim is taken
-        refusal = attempt.admit(nonce, job, int(restarts))
-        if refusal:
-            print("slurmgate: not starting: " + refusal, file=sys.stderr)
-            return NOT_CHOSEN
-        return supervisor.supervise()
+        scratch = Scratch(attempt)
+
+        def claim_and_supervise() -> int:
+            supervisor = ShardSupervisor(attempt, confirm, scratch)  # catches signals from now on
+            refusal = attempt.admit(nonce, job, int(restarts))
+            if refusal:
+                print("slurmgate: not starting: " + refusal, file=sys.stderr)
+                return NOT_CHOSEN
+            return supervisor.supervise()
+
+        return scratch.guard(claim_and_supervise)
     except (OSError, ValueError) as error:
         with contextlib.suppress(OSError):
             print("slurmgate: cannot use the run folder: {!a}".format(error), file=sys.stderr)
@@ -55,7 +59,8 @@ def _changed(how: str) -> InterruptedJobError:
 
 
 class ShardSupervisor:
-    def __init__(self, attempt: JobAttempt, confirm: List[str]) -> None:
+    def __init__(self, attempt: JobAttempt, confirm: List[str], scratch: Scratch) -> None:
+        self._scratch = scratch
         self._attempt, self._spec, self._confirm = attempt, attempt.spec, confirm
         self._log = Log(attempt.folder, attempt.shard, self._spec.log_segment)
         self._runner = Runner(attempt, self._log)
@@ -69,6 +74,7 @@ class ShardSupervisor:
         try:
             status = self._run_workload()
             self._finish()
+            self._scratch.copy_back(self._runner.check)
             if status == 0:
                 self._caches.require_unchanged()
                 timings.require_unchanged(self._attempt)
@@ -107,6 +113,8 @@ class ShardSupervisor:
                 (self._sidecar or self._runner).interrupt_processes()
         finally:
             self._finish()
+        with contextlib.suppress(OSError):
+            self._scratch.copy_back(lambda: None)
         if self._confirm and cause in _FOLLOWED_BY_A_CANCEL:
             self._runner.await_signal(_CANCEL_WAIT)  # exiting first would be recorded as a failure
         elif cause == "node_error":
@@ -194,19 +202,16 @@ class ShardSupervisor:
         self._log.note("confined to the tree, the caches and the suite's mounts")
 
     def _prepare_tree(self) -> List[ManifestEntry]:
-        """Copy the shard's tree and check it, since a purged file could hide a failing test."""
-        attempt, staged = self._attempt, self._attempt.staged
+        """Build or check the shard's tree, since a purged file could hide a failing test."""
+        attempt = self._attempt
         entries = trees.kept_entries(attempt.folder)
         if entries is None:
             raise _changed("the list of its files is missing or damaged")
-        copy = ["cp", "-RPp", "--", staged, attempt.work]
-        if attempt.work != staged and self._runner.run(copy, {}, quiet=True):
-            difference = trees.difference(staged, entries, written_here=False)
-            if not difference:
-                detail = "the shard's tree could not be copied; disk full?"
-                raise InterruptedJobError("node_error", detail)
+        self._scratch.enter()
+        if jobspec.is_packed(self._spec.scratch, self._spec.shards):
+            difference = staging.unpack(attempt.folder, attempt.work, entries, self._runner.check)
         else:
-            difference = trees.difference(attempt.work, entries, attempt.work != staged)
+            difference = trees.difference(attempt.work, entries, written_here=False)
         if difference:
             raise _changed(difference)
         return entries

@@ -107,7 +107,7 @@ class HostBackend(PersistentBackend):
         return GpuReport(idle_gpu_count=idle, gpu_count=len(gpus), gpus=gpus)
 
     def launch(self, plan: Plan) -> Launch:
-        options.require_only(plan, ("gpus", "keep_tree", "image", "caches", "reuse"))
+        options.require_only(plan, ("gpus", "keep_tree", "image", "caches", "reuse", "scratch"))
         workload = plan.workload
         if workload.image and workload.image.runtime == "pyxis":
             raise InputError("The host back end cannot honour pyxis. Use apptainer, or Slurm.")

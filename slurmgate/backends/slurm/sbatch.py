@@ -60,6 +60,7 @@ def command(
     throttle = f"%{plan.max_parallel}" if plan.max_parallel else ""
     options = {
         **_asked(resources, placement),
+        **({"nodes": 1} if plan.scratch else {}),  # else Slurm may spread its tasks
         "exclude": avoided_nodes and ",".join([*excluded[-1:], *avoided_nodes]),
         "array": plan.shards > 1 and f"0-{plan.shards - 1}{throttle}",
         "time": minutes,
