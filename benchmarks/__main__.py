@@ -12,7 +12,7 @@ from slurmgate.lab import Lab
 
 ROWS = (
     *("small_tree", "large_tree", "worktree", "confinement", "job_end", "imports"),
-    *("scheduler", "many_runs", "memory", "growth"),
+    *("scheduler", "many_runs", "nfs_calls", "memory", "growth"),
 )
 _VERDICTS = {True: "yes", False: "NO", None: ""}
 

@@ -38,14 +38,16 @@ def with_slurmgate(site, seconds=0, flags=()):
     )
 
 
-def by_hand(site, seconds=0):
+def by_hand(site, seconds=0, disk=None):
+    """On a `disk` the tree is left, so that its removal is not counted against the script."""
     name = f"by-hand-{secrets.token_hex(4)}"
-    remote, output = site.lab.home / name, site.folder / name
+    remote, output = (disk or site.lab.home) / name, site.folder / name
     argv = [_SCRIPT, site.ssh_config, site.lab.ssh_host, remote, output, _JOB.format(seconds)]
     try:
         return _timed(site, argv, output)
     finally:
-        shutil.rmtree(remote, ignore_errors=True)
+        if not disk:
+            shutil.rmtree(remote, ignore_errors=True)
 
 
 def _timed(site, argv, output):

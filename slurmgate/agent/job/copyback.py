@@ -25,6 +25,7 @@ class CopyBack:
         self._unfinished = layout.scratch(attempt.folder, attempt.shard) + ".copy"
         self._folders: Set[str] = set()
         self._done: Set[str] = set()
+        self.has_reports = False
 
     def run(self, check: Callable[[], None]) -> None:
         """Copy the reports first, as KILL may come. If `check` raises, a later call goes on."""
@@ -37,6 +38,7 @@ class CopyBack:
                     check()
                     self._copy(path, kind, check)
                     self._done.add(path)
+            self.has_reports = True
 
     def _copy(self, path: str, kind: str, check: Callable[[], None]) -> None:
         self._make_folder(os.path.dirname(path))

@@ -91,6 +91,11 @@ class Scratch:
         if self._copy:
             self._copy.run(check)
 
+    @property
+    def has_reports(self) -> bool:
+        """Whether every report has been copied back."""
+        return bool(self._copy and self._copy.has_reports)
+
     def _remove_abandoned(self, disk: str) -> None:
         """Remove this account's folders whose jobs were killed whole. An empty one may be new."""
         ours = re.compile(re.escape(self._prefix) + "[0-9a-f]{16}")

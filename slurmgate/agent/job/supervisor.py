@@ -74,7 +74,7 @@ class ShardSupervisor:
         try:
             status = self._run_workload()
             self._finish()
-            self._scratch.copy_back(self._runner.check)
+            self._copy_back(status)
             if status == 0:
                 self._caches.require_unchanged()
                 timings.require_unchanged(self._attempt)
@@ -129,6 +129,15 @@ class ShardSupervisor:
         attempt, patterns, secrets = self._attempt, self._spec.junit, self._secrets.values()
         if secrets and patterns and reports.mask(attempt.work, patterns, secrets):
             files.mark(layout.note(attempt.folder, layout.masked(attempt.shard)), "yes")
+
+    def _copy_back(self, status: int) -> None:
+        """A failed copy is an error of the node, unless a retry could then hide a failed test."""
+        try:
+            self._scratch.copy_back(self._runner.check)
+        except OSError as error:
+            if not status and not (self._scratch.has_reports and failures.reported(self._attempt)):
+                raise
+            self._log.note("not all files could be copied back: {}".format(error.strerror))
 
     def _clear_tree(self) -> None:
         """Prune this shard's tree, so that only the shards that are running take up space.

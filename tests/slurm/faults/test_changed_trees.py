@@ -24,7 +24,8 @@ def site(lab, tmp_path):
 
 def purge_the_first_attempt(site):
     red = attempt_folder(site) / "work/tests/red"
-    site.shim("sbatch", f'rm -rf {red} {site.root}/sources; exec $REAL "$@"')
+    packed = attempt_folder(site) / "sources"
+    site.shim("sbatch", f'rm -rf {red} {packed} {site.root}/sources; exec $REAL "$@"')
 
 
 @pytest.mark.parametrize("shards", [1, 2])
@@ -35,7 +36,7 @@ def test_a_failing_test_that_is_purged_in_the_queue_still_fails(site, shards):
     assert (result.outcome, result.exit_code) == ("failed", 3), result.reason
     (first,) = evidence(site.output, "failed")["earlier_attempts"]
     assert first["outcome"] == "infrastructure"
-    assert "tests/red is missing" in first["reason"]
+    assert ("tests/red is missing" if shards == 1 else "packed files") in first["reason"]
 
 
 def test_a_plain_finalize_leaves_the_next_attempts_tree_alone(site, tmp_path):

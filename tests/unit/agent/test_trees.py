@@ -49,34 +49,43 @@ def left(top):
     return sorted(str(path.relative_to(top)) for path in top.rglob("*"))
 
 
-@pytest.mark.parametrize("shards", [1, 2])
 @pytest.mark.parametrize("words", DAMAGE)
-def test_a_tree_that_changed_in_the_queue_is_never_run(attempt, words, shards):
-    made = attempt("echo ran", tree=TREE, shards=shards)
+def test_a_tree_that_changed_in_the_queue_is_never_run(attempt, words):
+    made = attempt("echo ran", tree=TREE)
     DAMAGE[words](made)
 
     assert (made.finish(), made.record()["cause"], made.log()) == (143, "node_error", b"")
     assert made.record()["detail"].endswith(words)
-    assert not (made.folder / "work-0").exists()
 
 
 @pytest.mark.parametrize("shards", [1, 2])
 def test_the_check_needs_no_source_cache(attempt, root, shards):
     made = attempt("cat tests/red", tree=TREE, shards=shards)
     shutil.rmtree(root / "sources")
-    (made.work / ".nfs0001").touch()
+    if shards == 1:
+        (made.work / ".nfs0001").touch()
 
     assert (made.finish(), made.log()) == (0, b"exit 1")
 
 
-def test_a_copy_that_is_cut_short_in_silence_is_never_run(attempt, tmp_path):
-    made = attempt("echo ran", tree=TREE, shards=2)
-    (tmp_path / "cp").write_text(f'#!/bin/sh\n{shutil.which("cp")} "$@" && rm "$4/tests/red"\n')
-    (tmp_path / "cp").chmod(0o755)
-    made.environment = made.environment | {"PATH": f"{tmp_path}:{os.defpath}"}
+PACKED_DAMAGE = {
+    "purged": lambda segment: segment.unlink(),
+    "emptied": lambda segment: segment.write_bytes(b""),
+    "same size": lambda segment: segment.write_bytes(
+        segment.read_bytes().replace(b"exit 1", b"exit 0")
+    ),
+}
 
-    assert (made.finish(), made.log()) == (143, b"")
-    assert made.record()["detail"].endswith("tests/red is missing")
+
+@pytest.mark.parametrize("damage", PACKED_DAMAGE)
+def test_packed_files_that_changed_in_the_queue_are_never_run(attempt, damage):
+    made = attempt("echo ran", tree=TREE, shards=2)
+    (segment,) = (made.folder / "sources").iterdir()
+    PACKED_DAMAGE[damage](segment)
+
+    assert (made.finish(), made.record()["cause"], made.log()) == (143, "node_error", b"")
+    assert made.record()["detail"].endswith("its packed files are missing or damaged")
+    assert not (made.folder / "work-0").exists()
 
 
 LEAVES_FILES = "mkdir -p a/b c; touch a/b/r.xml a/b/junk c/junk log; chmod -R a-w .; exit 3"
@@ -94,13 +103,13 @@ def test_each_shards_tree_goes_when_it_is_done(attempt):
 def test_a_shard_with_nothing_to_collect_leaves_no_tree(attempt, artifacts):
     made = attempt(LEAVES_FILES, tree=TREE, shards=2, artifacts=artifacts)
     assert made.finish() == 3
-    assert [name for name in os.listdir(made.folder) if name.startswith(("work", "."))] == ["work"]
+    assert not [name for name in os.listdir(made.folder) if name.startswith(("work", "."))]
 
 
 def test_keep_tree_keeps_each_shards(attempt):
     made = attempt("true", tree=TREE, shards=2, keep_tree=True)
     assert made.finish() == 0
-    assert left(made.folder / "work-0") == left(made.work) != []
+    assert left(made.folder / "work-0") == sorted(os.fsdecode(entry[1]) for entry, _ in TREE)
 
 
 IMAGE = {"runtime": "apptainer", "name": None, "reuse": None, "mounts": [], "gpus": False}
