@@ -21,7 +21,6 @@ from tests.support.site import Site
 
 _FILES, _SIZE = 2000, 20 * MB
 _DISKS = {"nfs3": "NFS 3", "nfs4": "NFS 4.2"}
-_SHARDS = 3
 _SUITES = """
 [suites.plain]
 command = "true"
@@ -49,7 +48,8 @@ def _rows(disk, calls):
     return [
         row("with `scratch`", calls["scratch"], 0.1),
         row("without it", calls["plain"], 1.2),
-        row("each further shard", (calls["shards"] - calls["plain"]) // (_SHARDS - 1), 1.2),
+        row("a second shard", calls["two"] - calls["plain"], 1.2),
+        row("a third shard", calls["three"] - calls["two"], 1.2),
     ]
 
 
@@ -67,7 +67,8 @@ def _count_on(site, changing, disk):
         "script": count(rivals.by_hand, disk=disk),
         "scratch": count(rivals.with_slurmgate, flags=["--suite=scratch"]),
         "plain": count(rivals.with_slurmgate, flags=["--suite=plain"]),
-        "shards": count(rivals.with_slurmgate, flags=["--suite=plain", f"--shards={_SHARDS}"]),
+        "two": count(rivals.with_slurmgate, flags=["--suite=plain", "--shards=2"]),
+        "three": count(rivals.with_slurmgate, flags=["--suite=plain", "--shards=3"]),
     }
 
 

@@ -37,7 +37,7 @@ BUILD_SCRIPT = "build"  # builds the image
 JOB_TIMINGS = "timings.json"  # the workload's SLURMGATE_JOB_TIMINGS
 MANIFEST = "manifest"  # its own SHA-256, then what the tree must hold when the job starts
 WORK = "work"  # the tree, or work-K for each of several shards; with scratch, what was copied back
-# With shards or scratch no tree is staged. SOURCES here has hard links to the segments that hold it.
+# With shards or scratch no tree is staged. A SOURCES here has hard links to its segments.
 
 # In an attempt's folder: what is written from then on.
 CLAIM = "claim"  # mark: the one job that may run, or CLOSED and why none will

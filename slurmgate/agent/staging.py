@@ -71,7 +71,7 @@ def _build(root: str, name: str, draft: str) -> Dict[bytes, str]:
     with contextlib.closing(_Objects(root, algorithm)) as objects:
         _write_tree(os.fsencode(files.native(top)), entries, objects)
     trees.keep_manifest(draft, data)
-    difference = trees.difference(top, entries, written_here=True)
+    difference = trees.difference(top, entries)
     if difference:
         raise OSError(errno.EIO, "The tree changed while it was staged: " + difference, top)
     return manifest.tree_ids(algorithm, all_entries)
@@ -120,7 +120,7 @@ def unpack(
         return "its packed files are missing or damaged"
     except OSError as error:  # a failed write names no file
         raise OSError(error.errno, error.strerror, error.filename or files.native(top)) from None
-    return trees.difference(top, entries, written_here=True)
+    return trees.difference(top, entries)
 
 
 def _key(entry: ManifestEntry) -> str:

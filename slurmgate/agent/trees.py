@@ -36,10 +36,11 @@ def decode_kept(kept: bytes) -> Optional[List[ManifestEntry]]:
     return manifest.decode(data)[1] if hashlib.sha256(data).digest() == digest else None
 
 
-def difference(top: str, entries: List[ManifestEntry], written_here: bool) -> Optional[str]:
+def difference(top: str, entries: List[ManifestEntry]) -> Optional[str]:
     """Describe the first difference between the tree and its manifest, if there is one.
 
-    With `written_here`, this machine's cached sizes are right, which saves an NFS call per file.
+    No file is opened, which would cost NFS calls for each. The sizes are right all the same: a
+    machine has either just written these files or not looked at them yet, and lists them afresh.
     """
     folders: Dict[str, Dict[str, ManifestEntry]] = {"": {}}
     for entry in entries:
@@ -50,7 +51,7 @@ def difference(top: str, entries: List[ManifestEntry], written_here: bool) -> Op
             folders[path] = {}
     try:
         for folder in sorted(folders):  # parents first, so that no link is listed as a folder
-            found = _difference_in(top, folder and folder + "/", folders[folder], written_here)
+            found = _difference_in(top, folder and folder + "/", folders[folder])
             if found:
                 return found
     except (FileNotFoundError, NotADirectoryError) as error:
@@ -58,15 +59,13 @@ def difference(top: str, entries: List[ManifestEntry], written_here: bool) -> Op
     return None
 
 
-def _difference_in(
-    top: str, folder: str, expected: Dict[str, ManifestEntry], written_here: bool
-) -> Optional[str]:
+def _difference_in(top: str, folder: str, expected: Dict[str, ManifestEntry]) -> Optional[str]:
     names = set(files.names(top + "/" + folder))
     for name, entry in expected.items():
         if name not in names:
             return "{}{} is missing".format(folder, name)
         path = top + "/" + folder + name
-        status = os.lstat(files.native(path)) if written_here else files.status(path)
+        status = os.lstat(files.native(path))
         kind = stat.S_IFDIR if manifest.is_folder(entry.mode) else stat.S_IFMT(int(entry.mode, 8))
         if stat.S_IFMT(status.st_mode) != kind:
             return "{}{} is another kind of file".format(folder, name)

@@ -8,7 +8,7 @@ import pytest
 
 import slurmgate
 from tests.support.labs import eventually
-from tests.support.nfs.disks import SERVER, SHARED, seen_by, server_calls
+from tests.support.nfs.disks import CLIENTS, SERVER, SHARED, seen_by, server_calls
 from tests.support.outcomes import Hold, evidence, side_file
 from tests.support.site import Site
 
@@ -53,6 +53,34 @@ def test_a_stop_mark_reaches_another_node_within_five_seconds(lab, tmp_path, dis
         assert len({(attempt / f"log-{n}.0").read_text().split()[0] for n in "01"}) == 2
         assert stopped["cause"] == "fail_fast"
         assert stopped["ended_at"] - failed["ended_at"] < 5
+
+
+@pytest.mark.extended
+@pytest.mark.parametrize("disk", ["lazy", "nfs4"])
+def test_a_file_that_is_emptied_in_the_queue_is_noticed_through_any_cache(lab, tmp_path, disk):
+    with Site(lab, tmp_path, disk=SHARED / disk) as site:
+        (filler,) = site.fill("compute-1")
+        site.run("true", "--partition=compute-1", "--detach", expect=None)
+        staged = site.root / "runs" / site.key / "attempt-1/work/README"
+        assert all(seen_by(client, staged).stat().st_size for client in CLIENTS)
+        seen_by(SERVER, staged).write_text("")
+        lab.run("scancel", filler)
+        site.resume(expect=None)
+        assert "README has 0 bytes" in evidence(site.output, "infrastructure")["reason"]
+
+
+@pytest.mark.extended
+@pytest.mark.parametrize("disk", ["lazy", "coarse"])
+def test_scratch_outlasts_a_gc_and_its_report_is_seen(lab, tmp_path, disk):
+    with Site(lab, tmp_path, disk=SHARED / disk) as site:
+        site.configure('[suites.unit]\ncommand = "true"\nscratch = "/tmp"\njunit = ["report.xml"]')
+        (filler,) = site.fill("compute-1")
+        site.run(REPORT, "--suite=unit", "--partition=compute-1", "--detach", expect=None)
+        site.cli("gc", *site.connection, "--older-than=0s")
+        assert not os.listdir(seen_by(SERVER, site.root / "sources"))
+        lab.run("scancel", filler)
+        site.resume()
+        assert evidence(site.output, "passed")["tests"]["total"] == 1
 
 
 @pytest.mark.extended

@@ -1,4 +1,4 @@
-"""Copies a shard's reports and artifacts from the node's disk to where the controller collects them.
+"""Copies a shard's reports and artifacts from the node's disk to the shared one.
 
 No link is followed. What the controller would not collect gets a stand-in that it leaves out for
 the same reason, since a report that merely went missing could turn a failure into a pass.

@@ -36,7 +36,7 @@ class Scratch:
     def guard(self, supervise: Callable[[], int]) -> int:
         """Supervise in a child process, clean up after it, and return its exit status.
 
-        The guard is the parent because a scheduler kills all else once the job's first process ends.
+        The guard is the parent, since a scheduler kills all else once the job's first process ends.
         """
         attempt = self._attempt
         if not attempt.spec.scratch:

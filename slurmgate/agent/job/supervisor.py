@@ -198,13 +198,12 @@ class ShardSupervisor:
     def _confine(self) -> None:
         """Have every command from now on run in a sandbox, or else refuse to go on."""
         attempt, spec, runner = self._attempt, self._spec, self._runner
-        scratch = layout.scratch(attempt.folder, attempt.shard)
         guard = layout.numbered(attempt.folder, layout.BASH_ENV, attempt.shard)
         given = [attempt.folder + "/" + name for name in (layout.SCRIPT, layout.JOB_TIMINGS)]
         read = list(filter(files.exists, (*given, guard)))
         try:
             runner.sandbox = Sandbox(
-                attempt.root, scratch, spec.mounts, runner.inherited, spec.export[1:], read
+                attempt.root, attempt.tmp, spec.mounts, runner.inherited, spec.export[1:], read
             )
         except CannotConfineError as error:
             raise InterruptedJobError("refused", str(error)) from None
@@ -220,7 +219,7 @@ class ShardSupervisor:
         if jobspec.is_packed(self._spec.scratch, self._spec.shards):
             difference = staging.unpack(attempt.folder, attempt.work, entries, self._runner.check)
         else:
-            difference = trees.difference(attempt.work, entries, written_here=False)
+            difference = trees.difference(attempt.work, entries)
         if difference:
             raise _changed(difference)
         return entries
