@@ -105,6 +105,10 @@ class Sandbox:
         self._system = _system_folders(inherited, self._private)
         self._settings_covers = _covers_for_private_files("/etc")
         self._mounts = _suite_mounts(mounts, guarded, self._private)
+        for mount in self._mounts:  # other jobs' trees are there too
+            if _is_in(self._scratch, mount.source) or _is_in(self._scratch, mount.target):
+                problem = "the mount {} holds the `scratch` folder. Name a narrower folder"
+                raise CannotConfineError(problem.format(mount.target))
         self._environment = {
             name: value
             for name, value in inherited.items()

@@ -199,3 +199,14 @@ def test_a_container_gets_its_timings_and_a_changed_image_file_ends_reuse(site, 
     assert 'timings: {"a": 2.0}' in site.log(site.folder / "named")
     image.touch()
     assert reused_from("changed") is None
+
+
+@pytest.mark.extended
+def test_an_image_is_built_and_entered_with_the_tree_in_scratch(site, configure):
+    disk = site.lab.home / f"{site.root.name}-disk"
+    site.lab.run("mkdir", disk)
+    command = f"{INSIDE}; test -e README; echo > $TMPDIR/t; echo $PWD > out"
+    configure(f'command = "{command}"\nscratch = "{disk}"\nartifacts = ["out"]')
+    run(site, "passed")
+    assert (site.output / "artifacts/out").read_text() == "/workspace\n"
+    assert not list(disk.iterdir())

@@ -102,3 +102,20 @@ def test_a_job_whose_supervisor_is_killed_does_not_pass_and_leaves_nothing(site,
 
     assert not os.listdir(site.output / "artifacts")
     eventually(lambda: not os.listdir(disk))
+
+
+@pytest.mark.extended
+def test_a_confined_workload_sees_only_its_own_tree_there(site, disk):
+    site.lab.run("touch", disk / "neighbour")
+    suite = f'confine = true\nartifacts = ["seen"]\ncommand = "ls {disk} .. > seen; touch /tmp/x"\n'
+    configure(site, disk, suite)
+    site.run(None)
+
+    seen = (site.output / "artifacts/seen").read_text().split()
+    assert "work" in seen
+    assert not {"neighbour", "tmp"} & set(seen)
+    assert os.listdir(disk) == ["neighbour"]
+
+    configure(site, disk, f'{suite}mounts = ["{disk}"]')
+    refused = site.run(None, key="mounted", output=site.folder / "mounted", expect=3)
+    assert "holds the `scratch` folder" in refused.text
