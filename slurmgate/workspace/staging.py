@@ -13,7 +13,7 @@ from collections.abc import Awaitable, Callable, Iterator, Mapping, Sequence
 import trio
 from attrs import Factory, frozen
 
-from slurmgate.agent import jobspec, cache, globs, layout, manifest
+from slurmgate.agent import cache, globs, jobspec, layout, manifest
 from slurmgate.model.errors import InfrastructureError, RefusedError
 from slurmgate.model.events import Notify, Progress
 from slurmgate.model.plan import Plan, StagedTree
