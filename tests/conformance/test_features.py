@@ -8,6 +8,7 @@ import pytest
 
 from tests.support.caches import CONFIG as CACHED
 from tests.support.repos import Repo
+from tests.support.ssh_keys import make_key
 
 MANUAL = (Path(__file__).parents[2] / "docs/backends.md").read_text()
 
@@ -30,6 +31,14 @@ def offers(request):
 def assert_refused(target, name, *flags):
     assert re.search(f"cannot honour.*{name}", target.run(None, *flags, expect=2).text)
     assert not target.leftovers(target.key)
+
+
+def approve_a_change(target):
+    """Commit off the trusted branch, and return the flags that vouch for that commit."""
+    target.repo.git("checkout", "-q", "--detach")
+    sha = target.repo.commit({"README": "changed\n"})
+    target.repo.git("checkout", "-q", "main")
+    return f"--source-sha={sha}", "--approved-by=maria"
 
 
 def test_git(target, offers):
@@ -55,3 +64,48 @@ def test_caches(target, offers):
         assert target.result()["caches"][0]["built"]
     else:
         assert_refused(target, "caches")
+
+
+@pytest.mark.extended
+def test_an_approved_commit_gets_only_its_own_secrets(target, offers):
+    assert offers("approved commit with `confine = false`")
+    target.env |= {"DEPLOY_TOKEN": "for reviewed commits", "DATA_TOKEN": "for all commits"}
+    target.add_suites(
+        '[suites.unit]\nconfine = false\nsecrets = ["DEPLOY_TOKEN", "DATA_TOKEN"]\n'
+        'approved_secrets = ["DATA_TOKEN"]\n'
+        "command = 'echo $(cat README) ${DEPLOY_TOKEN:+deploy} ${DATA_TOKEN:+data}'\n"
+    )
+
+    target.run(None, *approve_a_change(target))
+
+    assert target.log().split() == ["changed", "data"]
+    assert target.result()["source"]["admission"] == "approved"
+
+
+@pytest.mark.extended
+def test_an_approved_commit_is_confined_or_does_not_run(target, offers, request):
+    flags = []
+    if "host" in target.connection:  # root cannot be confined, so use the lab's login node
+        target, flags = request.getfixturevalue("site"), ["--backend=host"]
+    # Outside, the run's record is two folders above the tree.
+    target.add_suites('[suites.unit]\ncommand = "test ! -e ../../run.json"\n')
+    flags += approve_a_change(target)
+
+    if offers("[`confine`]"):
+        target.run(None, *flags)
+        assert target.result()["workload"]["confine"]
+    else:
+        assert_refused(target, "confine", *flags)
+
+
+@pytest.mark.extended
+def test_reuse(target, offers):
+    target.env["SLURMGATE_SIGNING_KEY"] = make_key(target.folder / "signing-key").private
+    target.add_suites('[suites.unit]\ncommand = "true"\nreuse = "1h"\n')
+
+    if offers("`reuse`"):
+        target.run(None)
+        target.run(None, key=f"{target.key}0", output=target.folder / "second")
+        assert target.result(target.folder / "second")["reused_from"] == target.key
+    else:
+        assert_refused(target, "reuse")
