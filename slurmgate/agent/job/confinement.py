@@ -112,8 +112,10 @@ class Sandbox:
         self._environment = {
             name: value
             for name, value in inherited.items()
-            if name in (*exported, processes.MARKER) or self._is_needed(name, value)
+            if name in exported or self._is_needed(name, value)
+            if not name.startswith("SLURMGATE_")  # the settings and the token of a controller here
         }
+        self._environment[processes.MARKER] = inherited.get(processes.MARKER, "")
         self._try()
 
     def start(
@@ -137,7 +139,7 @@ class Sandbox:
                 [self._bwrap, "--args", str(options_in.fileno()), "--", *_AS_A_SHELL]
                 + [files.native(word) for word in argv],
                 cwd="/",
-                env={processes.MARKER: environment.get(processes.MARKER, "")},
+                env={processes.MARKER: environment[processes.MARKER]},
                 stdin=subprocess.DEVNULL,
                 stdout=output,
                 stderr=output,

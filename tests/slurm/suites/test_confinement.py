@@ -9,6 +9,7 @@ from pathlib import Path
 
 import pytest
 
+import slurmgate
 from slurmgate.agent.job import confinement
 from tests.support.confined import answers, as_account, mounts, suite, tries
 from tests.support.outcomes import evidence
@@ -57,7 +58,11 @@ def profile(site):
 def test_what_the_promise_rules_out(
     site, own, mirror, bystander, profile, open_folder, backend, confine
 ):
-    site.run("true", "--keep-tree", "--backend=host", key="other", output=site.folder / "other")
+    route = {"ssh_config": site.ssh_config, "ssh_host": site.lab.ssh_host}
+    host = slurmgate.Host(**route, remote_root=str(site.root))
+    cluster = host if backend == "host" else site.cluster()
+    kept = site.request("true", keep_tree=True, run_key="other", output=site.folder / "other")
+    assert slurmgate.run(host, kept).passed
     other, attempt = site.root / "runs/other", site.root / f"runs/{site.key}/attempt-1"
     profile(
         "export MADE_UP_TOKEN=x SLURM_MADE_UP_JWT=x SLURMGATE_FORGE_TOKEN=x\n"
@@ -103,7 +108,7 @@ def test_what_the_promise_rules_out(
     script = f"ln -s {own} link; sbatch --version; {forged}\n{tries(attempts)}"
     suite(site, script, mounts(*shown), conf, confine=confine)
     try:
-        site.run(None, f"--backend={backend}")
+        slurmgate.run(cluster, site.request())
     finally:
         as_account(site, f"ipcrm -q {queue}")
 
