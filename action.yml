@@ -14,7 +14,7 @@ inputs:
   source-sha:
     description: The full commit to run. The default is that checkout's HEAD.
   suite:
-    description: A suite of slurmgate.toml.
+    description: A suite of slurmgate.toml, or several, one on each line.
   run-key:
     description: Names the run. The default is unique to this step, so to each matrix leg.
   output:

@@ -40,7 +40,9 @@ fi
 add --output "${ACTION_OUTPUT:-$RUNNER_TEMP/slurmgate-evidence/$key}"
 add --source-dir "${ACTION_SOURCE_DIR:-}"
 add --source-sha "${ACTION_SOURCE_SHA:-}"
-add --suite "${ACTION_SUITE:-}"
+while read -r suite; do
+    add --suite "${suite%$'\r'}"
+done <<<"${ACTION_SUITE:-}"
 add --backend "${ACTION_BACKEND:-}"
 add --expected-uid "${ACTION_EXPECTED_UID:-}"
 add --ssh-renew "${ACTION_SSH_RENEW:-}"

@@ -2,12 +2,13 @@
 
 import json
 import re
-from typing import Dict, List, NamedTuple, Optional, Sequence
+from typing import Dict, List, Mapping, NamedTuple, Optional, Sequence
 
 from . import files, layout
 
 CACHE_VARIABLE = "SLURMGATE_JOB_CACHE_"  # + a cache's name
 SCRATCH_VARIABLE = re.compile(r"\$(\w+)|\$\{(\w+)(?::-([^$`{}]+))?\}", re.ASCII)
+INPUTS_VARIABLE = "SLURMGATE_JOB_INPUTS"
 
 _MAX_SIZE = 4 << 20
 _SIDECAR_KEY = "sibling"  # how the field `sidecar` is stored
@@ -67,6 +68,7 @@ class JobSpec(NamedTuple):
     timings: str = ""  # the SHA-256 of the file of test durations, if there is one
     scratch: str = ""  # the node's own folder for the tree, with its variables unexpanded
     max_file_size: int = 0  # of what is copied back from there
+    inputs: Mapping[str, Sequence[int]] = {}  # for each need: its number of files, and of bytes
 
     @property
     def patterns(self) -> List[str]:
@@ -102,6 +104,7 @@ def read(attempt_folder: str) -> JobSpec:
         fields = {"confine": False, "mounts": [], **fields}
         fields.setdefault("timings", "")
         fields = {"scratch": "", "max_file_size": 0, **fields}
+        fields.setdefault("inputs", {})
         image = fields["image"]
         fields["image"] = ImageSpec(*(image[name] for name in ImageSpec._fields)) if image else None
         fields["caches"] = [CacheSpec(**cache) for cache in fields.get("caches", ())]

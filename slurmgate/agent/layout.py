@@ -9,6 +9,7 @@ import re
 from typing import Iterable, List
 
 FORMAT = 1
+LANE_FORMAT = 2  # of a lane's record, so that an earlier release does not take it for a run's
 
 # In the root.
 SOURCES = "sources"  # the source cache (see cache.py)
@@ -28,7 +29,11 @@ LEASE = "lease"  # touched by the controller; only its time counts
 CLOCK = "clock"  # touched by the job, to read the file server's time
 ATTEMPT = "attempt-"  # + number; appears complete, and only with a verified tree
 
+# A lane's folder is a run's with no attempt. It also has SOURCES, with links to the cache's files.
+SUITE_SECRETS = "secrets-"  # + suite; deleted once the suite can have no further attempt
+
 # In an attempt's folder: what the job reads.
+INPUTS = "inputs"  # a folder for each suite that this one needs, with copies of its artifacts
 SPEC = "job.json"  # the job's instructions (see jobspec.py)
 AGENT = "agent.py"
 SECRETS = "secrets"  # deleted once every shard has read it

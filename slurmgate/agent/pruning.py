@@ -27,9 +27,12 @@ def prune(folder: str, shards: int, patterns: Optional[Sequence[str]]) -> None:
         path = folder + "/" + name
         if path in trees:
             _prune_tree(path, patterns)
-        elif name in (layout.WORK, layout.AGENT, layout.JOB_TIMINGS) or name.startswith(
-            layout.SCRATCH
-        ):
+        elif name in (
+            layout.WORK,
+            layout.INPUTS,
+            layout.AGENT,
+            layout.JOB_TIMINGS,
+        ) or name.startswith(layout.SCRATCH):
             drafts.discard(path)
 
 

@@ -112,7 +112,7 @@ def follow_run(
             earlier_stamp = _seal_stamp(event.output)
         if isinstance(event, events.Finished):
             results.append(event.result)
-        elif show_log or not isinstance(event, events.Output):
+        elif show_log or not isinstance(getattr(event, "event", event), events.Output):
             display.show(event)
 
     with open_display(os.environ, as_json, lambda: bool(caught)) as (display, output):

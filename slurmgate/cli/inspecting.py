@@ -43,7 +43,7 @@ def validate(as_json: bool, **flags: Any) -> None:
 
 @click.command()
 @options.connection
-@options.suite
+@options.one_suite
 @options.placement
 @options.resources
 @options.option("--shards", "N", "Check that the site allows this many.")
@@ -91,6 +91,14 @@ def status(as_json: bool, **flags: Any) -> None:
         return
     reason = found.reason[:1].upper() + found.reason[1:]
     click.echo(printable(f"{key}: {found.outcome or found.state}. {reason}".strip()))
+    if found.suites:
+        print_table(
+            [
+                (f"  {s.name}", s.word, f"job {s.jobs[-1].id}" if s.jobs else "", s.reason)
+                for s in found.suites
+            ]
+        )
+        return
     print_table([(f"  job {j.id}", j.state, j.partition or "", j.nodes or "") for j in found.jobs])
 
 
@@ -169,7 +177,7 @@ def _row(run: "Status") -> tuple[str, ...]:
         run.outcome or run.state,
         time.strftime("%Y-%m-%d %H:%M", created) if run.created_at else "",
         run.source.sha[:12] if run.source else "",
-        run.suite or "",
+        run.suite or ",".join(each.name for each in run.suites),
         run.jobs[-1].id if run.jobs else "",
     )
 

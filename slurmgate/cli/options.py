@@ -102,17 +102,24 @@ def _suite_names(ctx: click.Context, param: click.Parameter, typed: str) -> list
 
 class _SuiteName(_NotEmpty):
     def split_envvar_value(self, rv: str) -> list[str]:
-        return [rv]
+        """A variable has one name on each line. A name may have blanks in it."""
+        return [rv] if "\n" not in rv else [line.strip() for line in rv.split("\n") if line.strip()]
 
 
-def _only_suite(ctx: click.Context, param: click.Parameter, names: tuple[str, ...]) -> str | None:
-    """Reject several --suite flags. click would run only the last, and all would seem to pass."""
+def _one_or_several(
+    ctx: click.Context, param: click.Parameter, names: tuple[str, ...]
+) -> str | tuple[str, ...] | None:
+    return names if len(set(names)) > 1 else next(iter(names), None)
+
+
+def _only_one(ctx: click.Context, param: click.Parameter, names: tuple[str, ...]) -> str | None:
+    """Reject several --suite flags. click would use only the last, and all would seem to pass."""
     if len(set(names)) > 1:
         raise click.BadParameter("it is given more than once. Use one command for each suite.")
     return names[0] if names else None
 
 
-def one_suite(summary: str, variable: bool = True) -> Decorator:
+def suite_option(summary: str, variable: bool = True, repeatable: bool = True) -> Decorator:
     return option(
         "--suite",
         "NAME",
@@ -120,12 +127,13 @@ def one_suite(summary: str, variable: bool = True) -> Decorator:
         variable,
         type=_SuiteName(),
         multiple=True,
-        callback=_only_suite,
+        callback=_one_or_several if repeatable else _only_one,
         shell_complete=_suite_names,
     )
 
 
-suite = one_suite("A suite of slurmgate.toml.")
+suite = suite_option("A suite of slurmgate.toml. Repeatable.")
+one_suite = suite_option("A suite of slurmgate.toml.", repeatable=False)
 
 placement = group(
     option("--partition", "NAME", "This partition alone, or auto, the default, for fallback."),

@@ -21,7 +21,7 @@ _MAX_KEY = 64 << 10
     "--allow-unsigned", None, "Check only the digests, which anyone can forge.", variable=False
 )
 @options.option("--source-sha", "SHA", "The commit that it must be about.", variable=False)
-@options.one_suite("The suite whose own command must have run.", variable=False)
+@options.suite_option("A suite whose own command must have run. Repeatable.", variable=False)
 @options.option(
     "--allow-unreviewed", None, "Accept a commit that skipped the gate.", variable=False
 )
@@ -34,7 +34,7 @@ def verify(
     public_key: BinaryIO | None,
     allow_unsigned: bool | None,
     source_sha: str | None,
-    suite: str | None,
+    suite: str | tuple[str, ...] | None,
     allow_unreviewed: bool | None,
     allow_approved: bool | None,
     as_json: bool,

@@ -22,9 +22,11 @@ from slurmgate.config import (
     workload,
 )
 from slurmgate.config.directives import Directives
+from slurmgate.config.lanes import SeveralSuitesError
 from slurmgate.config.project import FILE, Project, Suite, suite_layer
 from slurmgate.model.clusters import Cluster, Slurm
 from slurmgate.model.errors import InputError
+from slurmgate.model.lane_keys import suite_key
 from slurmgate.model.plan import Image, Limits, Plan, Provenance, Reports, Resources, Workload
 from slurmgate.model.request import Invocation, Request
 from slurmgate.model.result import Override, Source
@@ -60,6 +62,7 @@ class Prepared:
     secrets: Mapping[str, str] = field(factory=dict, repr=False)
     tree: "Tree | None" = field(default=None, repr=False)  # if the plan needed it to be read
     git_from: Repository | None = None  # the controller checkout, if the tree is to have a .git
+    needs: tuple[str, ...] = ()
 
 
 def is_run_key(key: object) -> bool:
@@ -82,14 +85,42 @@ def new_key() -> str:
 def prepare(
     cluster: Cluster, request: Request, invocation: Invocation, key: str, dry_run: bool = False
 ) -> Prepared:
+    """Plan a single run. Raises SeveralSuitesError if the request is for a lane."""
     project = Project.open(request, invocation)
+    if project.suite(request)[1].needs:
+        raise SeveralSuitesError
+    return _prepare(project, cluster, request, invocation, key, dry_run)
+
+
+def prepare_lane(
+    cluster: Cluster, request: Request, invocation: Invocation, key: str, dry_run: bool = False
+) -> list[Prepared]:
+    """Plan each suite of a lane. The source is admitted once, so all get the same work tree."""
+    project, suites = Project.open(request, invocation), list[Prepared]()
+    for name in project.lane(request):
+        own, source = evolve(request, suite=name), suites[0].source if suites else None
+        suites += [
+            _prepare(project, cluster, own, invocation, suite_key(key, name), dry_run, source)
+        ]
+    return suites
+
+
+def _prepare(
+    project: Project,
+    cluster: Cluster,
+    request: Request,
+    invocation: Invocation,
+    key: str,
+    dry_run: bool,
+    source: AdmittedSource | None = None,
+) -> Prepared:
     cluster = project.complete(cluster)
     _check_site(cluster)
     suite_name, suite = project.suite(request)
     settings, sbatch = _settings(project, cluster, request, suite_name, suite)
     work = workload.resolve(project, request, settings, suite_name)
     asked = resources.resolve(settings, sbatch, project)
-    source = project.admit(request, invocation)
+    source = source or project.admit(request, invocation)
     exclude = paths.exclude(settings, project.config.exclude)
     if work.caches:
         caches.require_key_files(work.caches, list_tree(source, exclude))
@@ -125,6 +156,7 @@ def prepare(
         warnings=warnings,
         secrets=values,
         git_from=git_from,
+        needs=tuple(suite.needs or ()),
     )
 
 

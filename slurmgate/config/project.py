@@ -10,7 +10,7 @@ from typing import Any, TypeVar
 import attrs
 from attrs import field, frozen
 
-from slurmgate.config import approved, uncommitted
+from slurmgate.config import approved, lanes, uncommitted
 from slurmgate.config.paths import exclude_pattern
 from slurmgate.model.clusters import CONNECTION_FIELDS, KINDS, PRIVATE, Cluster
 from slurmgate.model.errors import InputError
@@ -31,6 +31,8 @@ MAX_SCRIPT = 128 << 10
 class Suite(Options):
     """A [suites.NAME] table, as written."""
 
+    extends: str | None = None
+    needs: Sequence[str] | None = None
     script: str | None = None
     workdir: str | None = None
     scratch: str | None = None
@@ -119,7 +121,9 @@ class Project:
 
     def suite(self, request: Request) -> tuple[str | None, Suite]:
         """Return the named suite, or the only one if the request has no command of its own."""
-        suites, name = self.config.suites, request.suite
+        suites, (name, *others) = self.config.suites, lanes.named(request.suite) or (None,)
+        if others:
+            raise lanes.SeveralSuitesError
         if name is None and request.command is None and len(suites) == 1:
             (name,) = suites
         if name is None:
@@ -134,6 +138,14 @@ class Project:
                 printable(f"There is no suite {name!r} in {FILE}{self._where}. {advice}")
             )
         return name, suites[name]
+
+    def lane(self, request: Request) -> list[str]:
+        """Return the named suites and all that they need, each after its needs."""
+        names = lanes.named(request.suite)
+        for name in names:
+            self.suite(Request(suite=name))  # refuses an unknown one
+        needs = {name: suite.needs or () for name, suite in self.config.suites.items()}
+        return lanes.with_needs(names, needs)
 
     def read_text(self, path: str, limit: int = MAX_SCRIPT) -> str:
         data = self.checkout.read(path, limit)
@@ -180,6 +192,10 @@ def parse(data: bytes) -> ProjectConfig:
     if branches == ():
         raise InputError(f"{FILE}: [source] branches is empty. List a branch, or remove the key.")
     suites = _as_table(document.get("suites", {}), "suites")
+    tables = {name: _as_table(table, f"suites.{name}") for name, table in suites.items()}
+    for name, table in tables.items():
+        _suite(table, name)  # so that a mistake is reported where it was made
+    suites = lanes.with_inherited(tables, FILE)
     caches = _as_table(document.get("caches", {}), "caches")
     return ProjectConfig(
         branches=branches or (),

@@ -16,6 +16,7 @@ from slurmgate.backends.attempt import Attempt, StartOptions
 from slurmgate.backends.base import Backend, CannotStartError
 from slurmgate.controller import pace, reuse, verdict
 from slurmgate.controller.collect import Collection
+from slurmgate.controller.lane_cancel import cancel_lane
 from slurmgate.controller.monitor import Monitor
 from slurmgate.controller.recorder import Recorder
 from slurmgate.model.errors import (
@@ -76,6 +77,15 @@ class ActiveRun:
     @property
     def is_connected(self) -> bool:
         return self._workspace is not None
+
+    @property
+    def workspace(self) -> Workspace:
+        assert self._workspace
+        return self._workspace
+
+    @property
+    def has_started(self) -> bool:
+        return self._current is not None and self._current[0].attempt.snapshot.winner is not None
 
     @property
     def unconfirmed(self) -> tuple[SlurmgateError, ...]:
@@ -141,7 +151,7 @@ class ActiveRun:
             ticket = await reuse.new_ticket(plan, tree, workspace, signer, self.notify)
             record = evolve(record, ticket=ticket)
         run = await workspace.create(self.key, record)
-        if run.record.plan and run.record.digest != plan.digest:
+        if run.first_plan and run.record.digest != plan.digest:
             raise KeyInUseError.of(self.key)
         self.adopt(run)
         if run.stopped and max(run.attempts, default=0) < number and not run.is_reused:
@@ -414,6 +424,9 @@ class ActiveRun:
         if self._state is State.SEARCHING:
             found = await self.find()
             if found is None or self._expected_digest not in (None, found.record.digest):
+                return
+            if found.suites:
+                await cancel_lane(found, self.backend, stop, self.notify)
                 return
             self.adopt(found)
         assert self._run

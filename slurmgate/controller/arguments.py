@@ -23,15 +23,22 @@ def request(value: object) -> None:
         raise _wrong("The request", value, "a slurmgate.Request")
     path("controller_dir", value.controller_dir, optional=False)
     path("source_dir", value.source_dir)
+    _suites(value.suite)
     evidence(value.output, value.signing_key)
     switches(allow_unreviewed=value.allow_unreviewed, worktree=value.worktree, detach=value.detach)
     switches(no_reuse=value.no_reuse)
-    for name in ("controller_sha", "source_sha", "source_branch", "approved_by", "suite"):
+    for name in ("controller_sha", "source_sha", "source_branch", "approved_by"):
         if not isinstance(text := getattr(value, name), str | None):
             raise _wrong(name, text, "a string")
     for name in ("repository", "api_url", "forge_token"):
         if not isinstance(text := getattr(value, name), str | None):
             raise _wrong(name, text, "a string")
+
+
+def _suites(value: object) -> None:
+    names = value if isinstance(value, list | tuple) else [value]
+    if value is not None and not (names and all(isinstance(name, str) for name in names)):
+        raise _wrong("suite", value, "a string, or a list of one or more")
 
 
 def evidence(output: object, signing_key: object) -> None:

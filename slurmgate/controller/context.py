@@ -12,7 +12,13 @@ from slurmgate import backends
 from slurmgate.backends.base import Backend
 from slurmgate.backends.connections import Connections
 from slurmgate.config import paths
-from slurmgate.config.prepare import Prepared, checked_key, prepare, with_named_cluster
+from slurmgate.config.prepare import (
+    Prepared,
+    checked_key,
+    prepare,
+    prepare_lane,
+    with_named_cluster,
+)
 from slurmgate.config.project import fill
 from slurmgate.controller import pull_requests
 from slurmgate.controller.records import LocalRecord, Origin, Records, settings_of
@@ -46,6 +52,18 @@ class Context:
             return prepared  # its tree can be read later, while the connection opens
         tree = await self.read_tree(prepared)
         return evolve(prepared, plan=paths.with_listing(plan, tree.listing), tree=tree)
+
+    async def admit_lane(self, request: Request, key: str) -> list[Prepared]:
+        """As `admit`, for each suite of a lane. Their trees are read now: the record names them."""
+        request = await self._with_approval(request)
+        gate = functools.partial(prepare_lane, self.cluster, request, self.invocation, key)
+        suites = []
+        for each in await trio.to_thread.run_sync(
+            gate, abandon_on_cancel=True, limiter=self._gate_slots
+        ):
+            tree = await self.read_tree(each)
+            suites.append(evolve(each, plan=paths.with_listing(each.plan, tree.listing), tree=tree))
+        return suites
 
     async def read_tree(self, prepared: Prepared) -> Tree:
         return prepared.tree or await self._trees.read(
@@ -93,6 +111,16 @@ class Context:
         if request.pull_request is None:
             return ask()
         return await trio.to_thread.run_sync(ask, abandon_on_cancel=True, limiter=self._gate_slots)
+
+    def record_of_run(
+        self, key: str, cluster: Cluster, request: Request, digest: str | None
+    ) -> LocalRecord:
+        """A new record, which remembers the seal if the same request has used this output."""
+        record = self.new_record(key, cluster, request.controller_dir, request.output, digest)
+        before = self.records.find(key, record.origin, cluster, Path(record.output))
+        if before and (before.output, before.digest) == (record.output, digest):
+            return evolve(record, seal=before.seal)
+        return record
 
     def _origin(self, folder: PathLike) -> Origin:
         return Origin(os.path.realpath(folder), self.invocation.ci_job)

@@ -13,12 +13,11 @@ from slurmgate.backends.connections import Connections
 from slurmgate.config import prepare
 from slurmgate.config.project import Project
 from slurmgate.config.workload import image_digest
-from slurmgate.controller import arguments, housekeeping, inspection, preflight, probe
+from slurmgate.controller import arguments, housekeeping, inspection, lane, preflight, probe
 from slurmgate.controller.context import Context
 from slurmgate.controller.finalize import finalize
 from slurmgate.controller.recorder import Recorder
 from slurmgate.controller.resume import resume
-from slurmgate.controller.run import run
 from slurmgate.model.clusters import Cluster
 from slurmgate.model.errors import InputError, RefusedError
 from slurmgate.model.events import Notify
@@ -99,13 +98,16 @@ class Controller:
 
     async def run(self, request: Request, *, on_event: Notify | None = None) -> Result:
         """Run to the end. Cancelling the calling task cancels the job."""
-        return await run(self._context, request, _accept(request), arguments.listener(on_event))
+        return await lane.run(
+            self._context, request, _accept(request), arguments.listener(on_event)
+        )
 
     async def start(self, request: Request, *, on_event: Notify | None = None) -> Run:
         """Return once the gate is passed. Leaving `connect` cancels what still runs."""
         key = _accept(request)
         return await self._spawn(
-            key, functools.partial(run, self._context, request, key, arguments.listener(on_event))
+            key,
+            functools.partial(lane.run, self._context, request, key, arguments.listener(on_event)),
         )
 
     async def resume(
@@ -136,6 +138,7 @@ class Controller:
             signing_key,
             arguments.listener(on_event),
             wait=None if wait is None else checked("wait", wait, parse_duration),
+            if_lane=lane.follow,
         )
 
     async def attach(
@@ -151,7 +154,7 @@ class Controller:
         work = functools.partial(
             resume, self._context, run_key, output, None, signing_key, arguments.listener(on_event)
         )
-        return await self._spawn(run_key, work)
+        return await self._spawn(run_key, functools.partial(work, if_lane=lane.follow))
 
     async def finalize(
         self,
@@ -175,6 +178,7 @@ class Controller:
             budget,
             signing_key,
             arguments.listener(on_event),
+            if_lane=lane.finalize,
         )
 
     async def status(self, run_key: str) -> Status:

@@ -1,12 +1,13 @@
 """`finalize`: cancel a run if asked, and collect what there is, all within a deadline."""
 
-from collections.abc import Sequence
+from collections.abc import Awaitable, Callable, Sequence
 
 import trio
 
 from slurmgate.controller import records, trust, verdict
 from slurmgate.controller.active_run import ActiveRun
 from slurmgate.controller.context import Context
+from slurmgate.controller.recorder import Recorder
 from slurmgate.controller.resume import rejoin
 from slurmgate.evidence.folder import OutputFolder
 from slurmgate.model.errors import InfrastructureError, InputError, WorkspaceGoneError
@@ -18,6 +19,9 @@ from slurmgate.workspace.folders import RunFolder
 _SLOW_LOGIN = 20.0  # a wrong address fails sooner than this
 _OTHER_CONTROLLER = 10.0  # how long a `run` that was just cancelled gets to seal its own evidence
 
+# Takes over if the key is a lane's. It is told whether to cancel, when time began, and the budget.
+FinalizeLane = Callable[[ActiveRun, RunFolder, bool, float, float], Awaitable[None]]
+
 
 async def finalize(
     context: Context,
@@ -27,6 +31,7 @@ async def finalize(
     budget: float,
     signing_key: str | bytes | None,
     on_event: Notify,
+    if_lane: FinalizeLane | None = None,
 ) -> Result:
     """Raises InfrastructureError unless all that was asked for is done and confirmed."""
     unusable = None
@@ -40,13 +45,15 @@ async def finalize(
         active = rejoin(context, key, output, None, on_event, OutputFolder.scratch())
     async with active.recorder.sealing():
         active.recorder.announce()
-        await _take_steps(active, cancel, budget)
+        await take_steps(active, cancel, budget, if_lane)
     if unusable:
         raise InputError(f"The run has ended, but no evidence was stored. {unusable}")
     return active.recorder.result
 
 
-async def _take_steps(active: ActiveRun, cancel: bool, budget: float) -> None:
+async def take_steps(
+    active: ActiveRun, cancel: bool, budget: float, if_lane: FinalizeLane | None = None
+) -> None:
     """Each step has its share of the time. If one fails, the next is still taken."""
     recorder, began = active.recorder, trio.current_time()
     if recorder.record.state == records.KEY_IN_USE:
@@ -60,19 +67,20 @@ async def _take_steps(active: ActiveRun, cancel: bool, budget: float) -> None:
         try:
             run = await _find(active, cancel)
             foreign = _belongs_to_another_request(active, run)
-            if cancel and not foreign:
+            if cancel and not foreign and not _is_lane(run):
                 run = await active.close_key_and_cancel(run)
         except WorkspaceGoneError:
             run = None  # as if it had gone a moment earlier, before it was found
-        strangers = () if foreign else await active.backend.strangers(active.key)
+        strangers = () if foreign or _is_lane(run) else await active.backend.strangers(active.key)
         confirmed = True
     if foreign:
         raise recorder.give_up_key()
+    if run and if_lane and _is_lane(run):
+        await if_lane(active, run, cancel, began, budget)
+        return
 
     # 2. Take the output folder, unless it is sealed or another controller is writing to it.
-    patience = trio.current_time() + (_OTHER_CONTROLLER if cancel else 0)
-    await recorder.wait_for_output(until=min(began + 0.65 * budget, patience))
-    writing = recorder.take_output(may_write=not recorder.is_sealed)
+    writing = await wait_and_take_output(recorder, cancel, began + 0.65 * budget)
 
     # 3. Collect and judge each attempt.
     if run and run.record.plan and (run.attempts or run.is_reused):
@@ -105,6 +113,16 @@ async def _take_steps(active: ActiveRun, cancel: bool, budget: float) -> None:
         )
     if active.unconfirmed:
         raise active.unconfirmed[0]
+
+
+async def wait_and_take_output(recorder: Recorder, cancel: bool, deadline: float) -> bool:
+    patience = trio.current_time() + (_OTHER_CONTROLLER if cancel else 0)
+    await recorder.wait_for_output(until=min(deadline, patience))
+    return recorder.take_output(may_write=not recorder.is_sealed)
+
+
+def _is_lane(run: RunFolder | None) -> bool:
+    return run is not None and run.record.lane is not None
 
 
 async def _find(active: ActiveRun, cancel: bool) -> RunFolder | None:

@@ -3,19 +3,24 @@
 import contextlib
 import shutil
 import time
+from collections import defaultdict
 from collections.abc import Sequence
 from pathlib import Path
+from typing import NamedTuple
 
 from attrs import frozen
 
 from slurmgate.agent import cache
 from slurmgate.backends.base import Backend
+from slurmgate.config.prepare import DEFAULT_LEASE
 from slurmgate.controller.inspection import listed_runs, permanent_workspace
 from slurmgate.evidence.folder import OutputFolder
 from slurmgate.model.errors import InfrastructureError
-from slurmgate.model.observations import Snapshot
+from slurmgate.model.lane_keys import lane_of
+from slurmgate.model.observations import Cause, Snapshot, Stop
 from slurmgate.model.result import Removal
 from slurmgate.model.text import printable
+from slurmgate.workspace.agent_client import RemoteError
 from slurmgate.workspace.folders import RunFolder, Workspace
 
 _DAY = 86400.0
@@ -33,6 +38,12 @@ class _Stored:
         return self.path.rpartition("/")[2]
 
 
+class _Seen(NamedTuple):
+    run: RunFolder
+    last: Snapshot | None
+    idle: float
+
+
 async def collect_garbage(backend: Backend, older_than: float, dry_run: bool) -> list[Removal]:
     removals = list(await backend.remove_leaks(dry_run))
     if not backend.keeps_workspace:
@@ -40,7 +51,7 @@ async def collect_garbage(backend: Backend, older_than: float, dry_run: bool) ->
     workspace = await permanent_workspace(backend)
     listed = await listed_runs(workspace)
     live = await backend.live_keys()  # after the listing, so that no listed run has a later job
-    unfinished = []
+    groups: defaultdict[str, list[_Seen]] = defaultdict(list)  # a run alone, or a whole lane
     for entry in listed:
         try:
             run, last = (
@@ -48,12 +59,14 @@ async def collect_garbage(backend: Backend, older_than: float, dry_run: bool) ->
             )
         except InfrastructureError:
             continue  # not a run of ours, one of a later release, or one that another gc has taken
-        if run is None:
-            continue
-        if entry.key in live or not _is_finished(run, last, entry.idle):
-            unfinished.append(run)
-        elif entry.idle >= older_than and (dry_run or await _remove(run)):
-            removals.append(Removal("run", entry.key))
+        if run:
+            groups[lane_of(run.key) or run.key].append(_Seen(run, last, entry.idle))
+    unfinished = []
+    for key, group in groups.items():
+        if any(each.run.key in live for each in group) or not _all_are_finished(group):
+            unfinished += [each.run for each in group]
+        elif min(each.idle for each in group) >= older_than and (dry_run or await _remove(group)):
+            removals.append(Removal("run", key))
     arguments = (workspace.root, older_than, dry_run)
     caches: list[str] = await workspace.agent.ask(
         list[str], "remove_caches", *arguments, timeout=3600
@@ -79,9 +92,26 @@ async def _read(workspace: Workspace, key: str) -> tuple[RunFolder | None, Snaps
     return run, await run.attempt(run.attempts[-1]).watch() if run and run.attempts else None
 
 
-async def _remove(run: RunFolder) -> bool:
-    arguments = (run.workspace.root, run.key, run.record.nonce)
-    return await run.workspace.agent.ask(bool, "remove_run", *arguments, timeout=3600)
+async def _remove(group: Sequence[_Seen]) -> bool:
+    """A lane is closed first and removed last, so that no suite can run again in between."""
+    first, removed = group[0].run, False
+    if first.suites:
+        with contextlib.suppress(RemoteError):  # another gc was first, or the disk is full
+            await first.stop(Stop(Cause.FINALIZE))
+    for run in (each.run for each in reversed(group)):
+        arguments = (run.workspace.root, run.key, run.record.nonce)
+        removed = await run.workspace.agent.ask(bool, "remove_run", *arguments, timeout=3600)
+    return removed
+
+
+def _all_are_finished(group: Sequence[_Seen]) -> bool:
+    """A lane's suites stay as long as it does: a later one needs their verdicts and artifacts."""
+    first, *suites = group  # in the order of their keys
+    if not (lane := first.run.record.lane):
+        return all(_is_finished(*each) for each in group)
+    expired = time.time() - first.run.record.created_at > lane.controller_timeout
+    is_over = first.run.collected or first.run.stopped or (expired and first.idle > DEFAULT_LEASE)
+    return bool(is_over) and all(_is_finished(*each) for each in suites)
 
 
 def _is_finished(run: RunFolder, last: Snapshot | None, idle: float) -> bool:
@@ -108,7 +138,8 @@ async def _remove_stored(
         for run in unfinished
         if run.record.plan and (image := run.record.plan.workload.image)
     }
-    wanted = {image.reuse for image in images.values()}
+    waiting = (suite.plan.workload.image for run in unfinished for suite in run.suites.values())
+    wanted = {image.reuse for image in (*images.values(), *waiting) if image}
     # An image that was touched since an unfinished run began may be the one that it is running in.
     oldest = max((time.time() - run.record.created_at + 300 for run in images), default=0)
     least_idle = dict.fromkeys(("source", "pass", "timings"), older_than)

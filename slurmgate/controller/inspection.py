@@ -1,7 +1,7 @@
 """status, list and logs: looking at runs without touching them."""
 
 import contextlib
-from collections.abc import AsyncIterator
+from collections.abc import AsyncIterator, Mapping
 
 import trio
 from attrs import evolve
@@ -9,20 +9,22 @@ from attrs import evolve
 from slurmgate.backends.attempt import Attempt, summarise_jobs
 from slurmgate.backends.base import Backend
 from slurmgate.config.prepare import DEFAULT_LEASE, is_run_key
-from slurmgate.controller import verdict
+from slurmgate.controller import lane_verdict, verdict
 from slurmgate.controller.collect import Collection
 from slurmgate.controller.monitor import Monitor
 from slurmgate.evidence.folder import OutputFolder
 from slurmgate.model.errors import InfrastructureError, InputError, OtherBackendError
-from slurmgate.model.events import Notice, Notify, ignore
+from slurmgate.model.events import Event, InSuite, Notice, Notify, ignore
+from slurmgate.model.lane_keys import lane_of
 from slurmgate.model.observations import Stage
-from slurmgate.model.result import Status
+from slurmgate.model.result import Status, SuiteResult
 from slurmgate.model.tasks import open_tasks
 from slurmgate.model.text import printable
 from slurmgate.workspace.folders import ListedRun, RunFolder, Workspace
 from slurmgate.workspace.logs import LogReader
 
 _PATIENCE = 90.0
+_LANE_IS_LEFT = 45.0  # its controller shows itself every 30 seconds
 
 
 @contextlib.asynccontextmanager
@@ -39,7 +41,7 @@ async def find_run(backend: Backend, key: str) -> RunFolder | None:
 
 
 async def listed_runs(workspace: Workspace) -> list[ListedRun]:
-    return [run for run in await workspace.list_runs() if is_run_key(run.key)]
+    return [run for run in await workspace.list_runs() if is_run_key(lane_of(run.key) or run.key)]
 
 
 async def status(backend: Backend, key: str, since: float, read_reports: bool = True) -> Status:
@@ -50,6 +52,8 @@ async def status(backend: Backend, key: str, since: float, read_reports: bool = 
         return Status(run_key=key, state="absent", reason="The cluster has no such run.")
     plan = run.record.plan
     known = _describe(run)
+    if run.suites:
+        return await _status_of_lane(backend, run, since, read_reports, {})
     if run.is_reused:
         return _as_reused(run)
     if plan is None or not run.attempts:
@@ -81,6 +85,26 @@ async def status(backend: Backend, key: str, since: float, read_reports: bool = 
     return evolve(known, state="queued", reason=next(waiting, ""))
 
 
+async def _status_of_lane(
+    backend: Backend, lane: RunFolder, since: float, read_reports: bool, known: Mapping[str, Status]
+) -> Status:
+    """Sum up a lane's suites. Those that are not `known` are asked about."""
+    statuses = {key: known[key] for key in lane.suites if key in known}
+
+    async def ask_about(key: str) -> None:
+        statuses[key] = await status(backend, key, since, read_reports)
+
+    async with open_tasks() as tasks:
+        for key in lane.suites.keys() - statuses.keys():
+            tasks.start_soon(ask_about, key)
+    suites: dict[str, SuiteResult] = {}
+    for key, suite in lane.suites.items():
+        needs = [suites[name] for name in suite.needs if name in suites]
+        blank = SuiteResult(name=suite.name, state=lane_verdict.UNKNOWN, needs=suite.needs)
+        suites[suite.name] = lane_verdict.of_status(blank, statuses[key], needs, lane.stopped)
+    return lane_verdict.status_of_lane(_describe(lane), list(suites.values()))
+
+
 async def _is_unattended(run: RunFolder) -> bool:
     """Whether no controller has shown itself for as long as a lease lasts."""
     lease = run.record.plan.lease if run.record.plan else None
@@ -100,12 +124,12 @@ def _as_reused(run: RunFolder) -> Status:
 
 
 def _describe(run: RunFolder) -> Status:
-    plan = run.record.plan
+    plan = run.first_plan
     return Status(
         run_key=run.key,
         state="staging",
         created_at=run.record.created_at,
-        suite=plan.suite if plan else None,
+        suite=plan.suite if plan and not run.suites else None,
         source=plan.source if plan else None,
     )
 
@@ -137,11 +161,19 @@ async def list_all(backend: Backend) -> list[Status]:
     since, slots = trio.current_time(), trio.CapacityLimiter(16)
     statuses: list[Status] = []
 
-    async def ask_about(key: str) -> None:
+    async def ask_about(key: str, run: RunFolder | None) -> None:
         async with slots:
             try:
                 async with answered_soon():
-                    found = await status(backend, key, since, not backend.keeps_workspace)
+                    if (
+                        run
+                        and run.suites
+                        and run.first_plan
+                        and run.first_plan.backend == backend.name
+                    ):
+                        found = await _status_of_lane(backend, run, since, False, known)
+                    else:
+                        found = await status(backend, key, since, not backend.keeps_workspace)
                 statuses.append(found)
             except OtherBackendError:
                 pass
@@ -154,12 +186,16 @@ async def list_all(backend: Backend) -> list[Status]:
         listed = await listed_runs(await permanent_workspace(backend))
     else:
         listed = [ListedRun(key, 0) for key in live]
+    ended = (_status_from_listing(each, backend.name) for each in listed if each.key not in live)
+    known = {each.run_key: each for each in ended if each}
     async with open_tasks() as tasks:
         for each in listed:
-            if each.key not in live and (ended := _status_from_listing(each, backend.name)):
-                statuses.append(ended)
+            if lane_of(each.key):
+                continue  # its lane's row stands for it
+            if each.key in known:
+                statuses.append(known[each.key])
             else:
-                tasks.start_soon(ask_about, each.key)
+                tasks.start_soon(ask_about, each.key, each.run)
     return sorted(statuses, key=lambda each: (each.created_at or 0, each.run_key))
 
 
@@ -173,11 +209,14 @@ async def permanent_workspace(backend: Backend) -> Workspace:
 async def logs(backend: Backend, key: str, notify: Notify, follow: bool) -> None:
     """Show the latest attempt's log. Following renews no lease, and leaving cancels nothing."""
     run = await find_run(backend, key)
-    while follow and run and not (run.attempts or run.stopped or run.is_reused):
+    while follow and run and not run.suites and not (run.attempts or run.stopped or run.is_reused):
         await trio.sleep(1)
         run = await find_run(backend, key)
     if run is None:
         raise InputError(verdict.no_such_run(key).reason)
+    if run.suites:
+        await _logs_of_lane(backend, run, notify, follow)
+        return
     if run.is_reused:
         notify(Notice(_as_reused(run).reason))
     if not run.record.plan or not run.attempts:
@@ -190,3 +229,30 @@ async def logs(backend: Backend, key: str, notify: Notify, follow: bool) -> None
         await attempt.look()
     await reader.finish(attempt.snapshot.logs)
     await reader.append(backend.scheduler_log(attempt))
+
+
+async def _logs_of_lane(backend: Backend, lane: RunFolder, notify: Notify, follow: bool) -> None:
+    """Show each suite's log. Following goes on while a controller may start another."""
+    shown: set[str] = set()
+
+    async def show(key: str) -> None:
+        def notify_in_suite(event: Event) -> None:
+            notify(InSuite(lane.suites[key].name, event))
+
+        await logs(backend, key, notify_in_suite, follow)
+
+    async with open_tasks() as tasks:
+        while True:
+            now = await lane.workspace.find(lane.key)
+            may_go_on = follow and now is not None and not (now.collected or now.stopped)
+            goes_on = may_go_on and (tasks.child_tasks or await lane.idle_seconds() < _LANE_IS_LEFT)
+            for key in lane.suites:
+                if key not in shown and await lane.workspace.find(key):
+                    shown.add(key)
+                    if follow:
+                        tasks.start_soon(show, key)
+                    else:
+                        await show(key)
+            if not goes_on or len(shown) == len(lane.suites):
+                return
+            await trio.sleep(2)

@@ -7,10 +7,14 @@ from attrs import evolve
 from slurmgate import backends
 from slurmgate.agent import layout
 from slurmgate.agent.job import containers
+from slurmgate.agent.jobspec import INPUTS_VARIABLE
+from slurmgate.backends.base import Backend
 from slurmgate.backends.connections import Connections
 from slurmgate.config import paths, prepare
+from slurmgate.config.lanes import SeveralSuitesError
 from slurmgate.config.project import Project, ProjectConfig, suite_layer
 from slurmgate.controller import pull_requests
+from slurmgate.controller.lane import require_lanes
 from slurmgate.model.clusters import Cluster
 from slurmgate.model.request import Invocation, Request
 from slurmgate.model.result import Source
@@ -27,13 +31,24 @@ def validate(request: Request, invocation: Invocation, cluster: Cluster) -> Sour
     """Check the commit at the gate, that all it needs is here, and the suite if one is named."""
     request = pull_requests.with_approval(request, invocation)
     if request.suite is not None:
-        prepared = prepare.prepare(cluster, request, invocation, "validate", dry_run=True)
-        listing = list_tree(prepared.source, prepared.plan.exclude)
-        return paths.with_listing(prepared.plan, listing).source
+        sources = [
+            paths.with_listing(each.plan, list_tree(each.source, each.plan.exclude)).source
+            for each in _prepare(cluster, request, invocation, "validate")
+        ]
+        return sources[0] if len(set(sources)) == 1 else evolve(sources[0], left_out=None)
     project = Project.open(request, invocation)
     source = project.admit(request, invocation)
     left_out = paths.left_out(list_tree(source, _needed_by_no_suite(project.config)))
     return evolve(source.recorded(), left_out=left_out)
+
+
+def _prepare(
+    cluster: Cluster, request: Request, invocation: Invocation, key: str
+) -> list[prepare.Prepared]:
+    try:
+        return [prepare.prepare(cluster, request, invocation, key, dry_run=True)]
+    except SeveralSuitesError:
+        return prepare.prepare_lane(cluster, request, invocation, key, dry_run=True)
 
 
 def _needed_by_no_suite(config: ProjectConfig) -> tuple[str, ...]:
@@ -49,15 +64,27 @@ async def dry_run(cluster: Cluster, request: Request, invocation: Invocation) ->
     """Show what would be submitted. Words in capitals stand for values that a real run picks."""
     request = pull_requests.with_approval(request, invocation)
     key = prepare.new_key() if request.run_key is None else prepare.checked_key(request.run_key)
-    prepared = prepare.prepare(cluster, request, invocation, key, dry_run=True)
+    suites = _prepare(cluster, request, invocation, key)
+    async with open_tasks() as unused:
+        backend = backends.create(suites[0].cluster, Connections(unused))
+    if len(suites) == 1:
+        return await _describe(suites[0], backend)
+    require_lanes(backend)
+    parts = []
+    for each in suites:
+        inputs = f", with the artifacts of {', '.join(each.needs)} in ${INPUTS_VARIABLE}"
+        parts += [f"# ===== The suite {each.plan.suite}{inputs if each.needs else ''}\n"]
+        parts += [await _describe(each, backend)]
+    return "\n".join(parts)
+
+
+async def _describe(prepared: prepare.Prepared, backend: Backend) -> str:
     plan = prepared.plan
     tree = await Trees().read(prepared.source, plan.exclude, prepared.git_from)
     plan = paths.with_listing(plan, tree.listing)
     source, workdir = plan.source, plan.workload.workdir
-    async with open_tasks() as unused:
-        backend = backends.create(prepared.cluster, Connections(unused))
     root = getattr(prepared.cluster, "remote_root", None) or DEFAULT_ROOT
-    folder = layout.attempt(layout.run(root, key), 1)
+    folder = layout.attempt(layout.run(root, plan.run_key), 1)
     launch = backend.launch(plan)
     if not backend.keeps_workspace:
         await tree.verify()  # as a run does before it rents a machine

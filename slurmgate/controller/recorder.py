@@ -28,7 +28,7 @@ from slurmgate.model.errors import (
 )
 from slurmgate.model.events import Began, Finished, Notify
 from slurmgate.model.observations import ShardTests
-from slurmgate.model.plan import Plan, Provenance
+from slurmgate.model.plan import Lane, Plan, Provenance
 from slurmgate.model.result import (
     CacheUsed,
     ControllerCommit,
@@ -61,7 +61,7 @@ class Recorder:
         folder: OutputFolder | None = None,
     ) -> None:
         self.notifier, self.signing_key = Notifier(on_event), signing_key
-        self.record, self._store = record, store
+        self.record, self.store = record, store
         self.result = Result(
             run_key=record.run_key,
             backend=backend,
@@ -92,12 +92,14 @@ class Recorder:
                 self.set_verdict(verdict.of_error(error))
             raise
         finally:
-            with trio.CancelScope(shield=True), contextlib.ExitStack() as stack:
-                for folder in filter(None, {self._folder, self._writing_to}):
-                    stack.callback(folder.close)
+            with trio.CancelScope(shield=True), contextlib.closing(self):
                 await self.seal()
         if self.notifier.failure:
             raise self.notifier.failure
+
+    def close(self) -> None:
+        for folder in filter(None, {self._folder, self._writing_to}):
+            folder.close()
 
     async def seal(self) -> None:
         """Write the result. Seal it only if the end is confirmed and all is collected."""
@@ -147,7 +149,9 @@ class Recorder:
         """Whether the output folder has evidence of a run, and not just of a refusal to start."""
         earlier = self.earlier
         under_way = earlier and earlier.outcome is Outcome.UNKNOWN and earlier.source
-        return bool(earlier and (earlier.jobs or earlier.reused_from or under_way))
+        return bool(
+            earlier and (earlier.jobs or earlier.reused_from or earlier.suites or under_way)
+        )
 
     def announce(self) -> None:
         self.notifier.notify(Began(self.record.run_key, str(self.result.output)))
@@ -210,6 +214,18 @@ class Recorder:
             overrides=provenance.overrides if provenance else None,
             image=image and ImageUsed(None, image.name),
         )
+
+    def set_lane(self, lane: Lane) -> None:
+        plan = lane.suites[0].plan
+        source = evolve(plan.source, left_out=None)  # that is each suite's own
+        controller = ControllerCommit(plan.controller_sha)
+        self._update(source=source, controller=controller, request_sha256=lane.digest)
+
+    def set_suites(self, totals: Mapping[str, Any]) -> None:
+        """Take in what a lane's suites found, and what they sent and received."""
+        self._update(**totals)
+        self._caller.sent += self.result.transfer.sent_bytes
+        self._caller.received += self.result.transfer.received_bytes
 
     def set_host_keys(self, host_keys: tuple[HostKey, ...]) -> None:
         self._update(host_keys=host_keys)
@@ -281,7 +297,7 @@ class Recorder:
     def save_launch(self) -> None:
         """Record that `run` was called. If that cannot be written, the run does not start."""
         self._launched = True
-        self._store.save(self.record)
+        self.store.save(self.record)
 
     def mark_ended(self) -> None:
         """Record that a run is over although its evidence can never be completed."""
@@ -313,4 +329,4 @@ class Recorder:
         """The run is past its launch, so a record that cannot be written must not fail it."""
         self.record = evolve(self.record, **changes)
         with contextlib.suppress(InputError):
-            self._store.save(self.record)
+            self.store.save(self.record)

@@ -51,6 +51,7 @@ class LocalRecord:
     state: str = ACTIVE
     started_at: float
     provenance: Provenance | None = None  # of the plan with that digest
+    lane_digest: str | None = None  # the full digest, if it is a lane
     seal: str | None = None  # the digest of the attestation that this machine wrote
 
     @property
@@ -91,6 +92,10 @@ def _address(cluster: Cluster) -> list[object]:
 class Records:
     def __init__(self, folder: Path | None = None) -> None:
         self.folder = folder or state_folder()
+
+    def of_suites(self) -> "Records":
+        """The records of lanes' suites are kept apart, since no command is about one suite."""
+        return Records(self.folder / "suites")
 
     def default_output(self, key: str, cluster: Cluster, digest: str | None) -> Path:
         return self.folder / "evidence" / f"{key}-{_short_digest([_address(cluster), digest])[:6]}"
@@ -192,6 +197,10 @@ class Records:
         for record in self._read("*.json"):
             if record.state != ACTIVE and time.time() - record.started_at > older_than:
                 self._path(record).unlink(missing_ok=True)
+                suites = self.of_suites()
+                for suite in suites._read(f"{record.run_key}.*.json") if record.lane_digest else ():
+                    if Path(suite.output).is_relative_to(record.output):
+                        suites._path(suite).unlink(missing_ok=True)
 
     def _read(self, pattern: str) -> Iterator[LocalRecord]:
         for path in (self.folder / "runs").glob(pattern):

@@ -3,6 +3,7 @@
 import math
 import os
 from pathlib import Path
+from typing import Protocol
 
 import trio
 from attrs import evolve
@@ -19,6 +20,20 @@ from slurmgate.model.plan import Plan
 from slurmgate.model.request import PathLike
 from slurmgate.model.result import Result
 from slurmgate.model.units import duration_text
+from slurmgate.workspace.folders import RunFolder
+
+
+class FollowLane(Protocol):
+    """Takes over if the key turns out to be a lane's."""
+
+    async def __call__(
+        self,
+        active: ActiveRun,
+        folder: RunFolder,
+        timeout: float | None,
+        leave_at: float | None,
+        may_write: bool,
+    ) -> None: ...
 
 
 async def resume(
@@ -30,21 +45,28 @@ async def resume(
     on_event: Notify,
     task_status: trio.TaskStatus[Recorder] = trio.TASK_STATUS_IGNORED,
     wait: float | None = None,
+    if_lane: FollowLane | None = None,
 ) -> Result:
     active = rejoin(context, key, output, signing_key, on_event)
     async with active.recorder.sealing():
         task_status.started(active.recorder)
         active.recorder.announce()
-        await follow_existing(active, timeout, wait=wait)
+        await follow_existing(active, timeout, wait=wait, if_lane=if_lane)
     return active.recorder.result_unless_refused()
 
 
 async def follow_existing(
-    active: ActiveRun, timeout: float | None, digest: str | None = None, wait: float | None = None
+    active: ActiveRun,
+    timeout: float | None,
+    digest: str | None = None,
+    wait: float | None = None,
+    if_lane: FollowLane | None = None,
+    retries: bool = True,
 ) -> None:
     """Follow the run to its end. With a digest, it must be the run of that request.
 
-    With `wait`, leave it going after that many seconds, on a signal, and on an error.
+    With `wait`, leave it going after that many seconds, on a signal, and on an error. Also make
+    a retry that is due, unless `retries` is off because the caller can make it with more at hand.
     """
     recorder, key = active.recorder, active.key
     options = StartOptions(leave_at=math.inf if wait is None else trio.current_time() + wait)
@@ -61,6 +83,10 @@ async def follow_existing(
         return
     if digest and run.record.digest not in (None, digest):
         raise KeyInUseError.of(key)
+    if run.record.lane and if_lane:
+        leave_at = None if wait is None else options.leave_at
+        await if_lane(active, run, timeout, leave_at, may_write=digest is None)
+        return
     if not run.attempts and not run.stopped and not run.is_reused:
         raise InfrastructureError(
             f"The run {key} has not been staged yet. If its controller has died, "
@@ -99,7 +125,7 @@ async def follow_existing(
                 may_retry = wait is not None and writing and not numbers and active.may_retry()
                 failed = active.failed_nodes if plan.avoid_failed_nodes else []
                 options = evolve(options, avoided_nodes=(*options.avoided_nodes, *failed))
-                if may_retry and await _stage_retry(active, plan, number + 1):
+                if retries and may_retry and await _stage_retry(active, plan, number + 1):
                     numbers.append(number + 1)
         await active.release()
     await active.tidy()

@@ -53,7 +53,7 @@ async def run(
             recorder.take_output(may_write=not recorder.holds_earlier_run)
             raise
     plan = prepared.plan
-    backend.launch(plan)  # refuses the options that this back end cannot honour
+    launch = backend.launch(plan)  # refuses the options that this back end cannot honour
 
     # 2. Record the run on this machine, so that `finalize` can find it whatever happens next.
     recorder = new_recorder(prepared.cluster, prepared)
@@ -69,19 +69,18 @@ async def run(
             # 3 to 8. On a signal, an error or the timeout, leaving this block cancels the job.
             async with active.cancelling_on_exit(plan.controller_timeout):
                 signature = signing_key.vouch_for(plan.full_digest) if signing_key else None
-                await _run_attempts(context, active, prepared, signature, request.detach)
+                read_tree = functools.partial(context.read_tree, prepared)
+                stager = Stager(plan, launch, prepared.secrets, read_tree, active.notify)
+                await run_attempts(active, plan, stager, signature, request.detach)
             await active.tidy()
         # 9. Seal. Leaving this block writes result.json, and seals it if the evidence is complete.
     return recorder.result_unless_refused()
 
 
-async def _run_attempts(
-    context: Context, active: ActiveRun, prepared: Prepared, signature: str | None, detach: bool
+async def run_attempts(
+    active: ActiveRun, plan: Plan, stager: Stager, signature: str | None, detach: bool
 ) -> None:
     """Make attempts until one ends in something other than a fault of the infrastructure."""
-    plan = prepared.plan
-    read_tree = functools.partial(context.read_tree, prepared)
-    stager = Stager(plan, active.backend.launch(plan), prepared.secrets, read_tree, active.notify)
     if not active.backend.keeps_workspace:
         await (await stager.tree()).verify()  # rent nothing for a commit that staging would refuse
     number, options, judged = 1, StartOptions(), _attempts_judged(active.recorder)
@@ -165,11 +164,8 @@ def _new_recorder(
     prepared: Prepared | None,
 ) -> Recorder:
     digest = prepared.plan.digest if prepared else None
-    record = context.new_record(key, cluster, request.controller_dir, request.output, digest)
+    record = context.record_of_run(key, cluster, request, digest)
     output = Path(record.output)
-    before = context.records.find(key, record.origin, cluster, output)
-    if before and (before.output, before.digest) == (record.output, digest):
-        record = evolve(record, seal=before.seal)
     record = evolve(record, provenance=prepared.plan.provenance if prepared else None)
     recorder = Recorder(context.records, record, cluster.backend, output, on_event, signing_key)
     if prepared:

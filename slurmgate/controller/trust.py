@@ -9,10 +9,14 @@ from typing import TYPE_CHECKING
 from slurmgate.controller.recorder import Recorder
 from slurmgate.model.errors import RefusedError
 from slurmgate.model.events import Notice
-from slurmgate.model.plan import Plan, RunRecord
+from slurmgate.model.plan import Lane, Plan, RunRecord
+from slurmgate.workspace.folders import RunFolder
 
 if TYPE_CHECKING:
     from slurmgate.evidence.keys import SigningKey
+
+_NOT_ADMITTED = "The evidence is not signed: neither this machine nor this key admitted the run."
+_NO_KEY = "The run was started with a signing key, and this command has none."
 
 
 def parse_signing_key(text: str | bytes | None) -> "SigningKey | None":
@@ -33,10 +37,36 @@ def accept_stored_plan(stored: RunRecord, recorder: Recorder) -> Plan:
     admitted_here = recorder.record.digest == plan.digest
     if key and not admitted_here and not key.has_vouched_for(plan.full_digest, stored.signature):
         recorder.leave_unsigned()
-        message = "The evidence is not signed: neither this machine nor this key admitted the run."
-        recorder.notifier.notify(Notice(message, warning=True))
+        recorder.notifier.notify(Notice(_NOT_ADMITTED, warning=True))
     elif stored.signature and not key and not recorder.is_sealed:
-        message = "The run was started with a signing key, and this command has none."
-        recorder.notifier.notify(Notice(message, warning=True))
+        recorder.notifier.notify(Notice(_NO_KEY, warning=True))
     recorder.set_plan(plan, recorder.record.provenance if admitted_here else plan.provenance)
     return plan
+
+
+def accept_stored_lane(folder: RunFolder, recorder: Recorder) -> Lane:
+    """As `accept_stored_plan`. It also vouches for the plans of suites that have yet to start."""
+    stored, lane, key = folder.record, folder.record.lane, recorder.signing_key
+    assert lane
+    if lane.digest != stored.digest or not _is_well_formed(folder, lane):
+        raise RefusedError(
+            "The lane's record on the cluster does not match its digest. It was altered."
+        )
+    admitted_here = recorder.record.lane_digest == lane.full_digest
+    if key and not admitted_here and not key.has_vouched_for(lane.full_digest, stored.signature):
+        recorder.leave_unsigned()
+        recorder.notifier.notify(Notice(_NOT_ADMITTED, warning=True))
+    elif stored.signature and not key and not recorder.is_sealed:
+        recorder.notifier.notify(Notice(_NO_KEY, warning=True))
+    recorder.set_lane(lane)
+    return lane
+
+
+def _is_well_formed(folder: RunFolder, lane: Lane) -> bool:
+    """Whether each suite has its own key under the lane's, and comes after its needs."""
+    earlier: set[str] = set()
+    for key, suite in folder.suites.items():
+        if suite.plan.run_key != key or not earlier.issuperset(suite.needs):
+            return False
+        earlier.add(suite.name)
+    return len(earlier) == len(lane.suites) > 0

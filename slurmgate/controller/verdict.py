@@ -1,4 +1,4 @@
-"""Decides every outcome. No other module names one, except to read it. Pure.
+"""Decides every outcome of a run. `lane_verdict.py` sums them up for a lane. Pure.
 
 A pass needs three witnesses to agree: the job's exit record, the scheduler's final state and the
 JUnit reports. `_judge_shard` has the one way to PASSED, and all that comes after it can only take a
@@ -54,7 +54,7 @@ STOPPED_UNSEEN = Verdict(
 AT_A_LIMIT = "the account is at a limit on submitted jobs"
 
 # The gravest shard decides the run. A failed test comes before infrastructure, so none is retried.
-_GRAVITY = (
+GRAVITY = (
     *(Outcome.REFUSED, Outcome.FAILED, Outcome.TIMED_OUT, Outcome.INFRASTRUCTURE),
     *(Outcome.QUEUE_TIMEOUT, Outcome.CANCELLED, Outcome.UNKNOWN, Outcome.PASSED),
 )
@@ -294,7 +294,7 @@ def _owes_record(snapshot: Snapshot, job: Job) -> bool:
 def _gravest(verdicts: Sequence[Verdict]) -> Verdict:
     """The verdict of a run with several shards."""
     parts = tuple(Part(n, v.outcome, v.reason, v.exit_code) for n, v in enumerate(verdicts))
-    outcome = min((part.outcome for part in parts), key=_GRAVITY.index)
+    outcome = min((part.outcome for part in parts), key=GRAVITY.index)
     first, *alike = (part for part in parts if part.outcome is outcome)
     if outcome is Outcome.PASSED:
         reason = f"All {len(parts)} shards passed."

@@ -1,10 +1,11 @@
 """attestation.json: an in-toto statement over the other files, in a DSSE envelope."""
 
 import base64
+import hashlib
 import json
 from typing import TYPE_CHECKING
 
-from slurmgate.evidence.folder import ATTESTATION, OutputFolder
+from slurmgate.evidence.folder import ATTESTATION, MAX_RECORD, OutputFolder
 from slurmgate.model.result import Result
 
 if TYPE_CHECKING:
@@ -51,3 +52,15 @@ def seal(folder: OutputFolder, result: Result, key: "SigningKey | None") -> None
         "signatures": signatures,
     }
     folder.write(ATTESTATION, json.dumps(envelope, indent=2) + "\n")
+
+
+def digests(folder: OutputFolder, seal: str | None) -> dict[str, str]:
+    """Return each sealed file's digest, if the attestation has the digest `seal`, or else none."""
+    try:
+        data = folder.files.read(ATTESTATION, MAX_RECORD)
+    except OSError:
+        return {}
+    if seal is None or hashlib.sha256(data).hexdigest() != seal:
+        return {}
+    subjects = json.loads(base64.b64decode(json.loads(data)["payload"]))["subject"]
+    return {ATTESTATION: seal, **{each["name"]: each["digest"]["sha256"] for each in subjects}}

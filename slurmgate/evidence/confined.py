@@ -42,6 +42,14 @@ class Confined:
         with self.open(name) as file:
             return hashlib.file_digest(cast(BufferedReader, file), "sha256").hexdigest()
 
+    def size(self, name: str) -> int:
+        with self.open(name) as file:
+            return os.fstat(file.fileno()).st_size
+
+    def make_folder(self, name: str) -> None:
+        with self._parent(f"{name}/file", create=True):
+            pass
+
     def replace(self, name: str, data: bytes) -> None:
         temporary = f".slurmgate-{secrets.token_hex(8)}"
         try:

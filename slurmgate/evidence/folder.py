@@ -30,6 +30,10 @@ def shard_log(shard: int) -> str:
     return f"logs/shard-{shard}.log"
 
 
+def suite_folder(suite: str) -> str:
+    return f"suites/{suite}"
+
+
 class OutputFolder:
     def __init__(
         self, path: Path, scratch: "tempfile.TemporaryDirectory[str] | None" = None
@@ -73,6 +77,12 @@ class OutputFolder:
         """Return a temporary folder, to monitor a run without changing its existing evidence."""
         scratch = tempfile.TemporaryDirectory(prefix="slurmgate-")
         return cls(Path(scratch.name), scratch)
+
+    def subfolder(self, name: str) -> "OutputFolder":
+        """Open a folder below this one, and refuse a link in its place."""
+        with self.writing():
+            self.files.make_folder(name)
+            return OutputFolder(self.files.path / name)
 
     @property
     def is_scratch(self) -> bool:
@@ -131,6 +141,8 @@ class OutputFolder:
     def add_event(self, event: events.Event) -> None:
         if self._events is None or isinstance(event, events.Output | events.Progress):
             return
+        if isinstance(event, events.InSuite):
+            return  # the suite's own folder has it
         if isinstance(event, events.Finished):
             fields = {"outcome": event.result.outcome, "reason": event.result.reason}
         else:

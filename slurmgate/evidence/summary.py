@@ -6,7 +6,7 @@ from itertools import accumulate
 
 from slurmgate.model import usage
 from slurmgate.model.failures import label
-from slurmgate.model.result import JobSummary, Outcome, Result, Source
+from slurmgate.model.result import JobSummary, Outcome, Result, Source, SuiteResult
 from slurmgate.model.text import printable
 from slurmgate.model.units import duration_text, hours_text
 
@@ -25,6 +25,11 @@ def render(result: Result, detached: bool = False) -> str:
     failures = [(label(f), f.message.partition("\n")[0]) for f in result.failures]
     bars = _bars(result)
     parts += [
+        _table(
+            "Suites",
+            ("Suite", "Outcome", "Tests", "Ran", "GPU-hours", "Reason"),
+            [_suite_row(each) for each in result.suites],
+        ),
         _table("Failed tests", ("Test", "Message"), failures, failed),
         _table("Passed only on a rerun", ("Test",), [(name,) for name in result.flaky]),
         _table(
@@ -57,6 +62,13 @@ def render(result: Result, detached: bool = False) -> str:
         ),
     ]
     return "\n\n".join(filter(None, parts)) + "\n"
+
+
+def _suite_row(suite: SuiteResult) -> tuple[str, ...]:
+    tests = suite.tests and f"{suite.tests.failed} of {suite.tests.total} failed"
+    longest = max(filter(None, map(usage.run_seconds, suite.jobs)), default=None)
+    ran, hours = longest and duration_text(longest), suite.gpu_hours and hours_text(suite.gpu_hours)
+    return suite.name, suite.word, tests or "", ran or "", hours or "", suite.reason
 
 
 def _facts(result: Result) -> str:

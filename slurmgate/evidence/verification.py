@@ -16,7 +16,7 @@ from slurmgate.evidence.keys import PublicKey, decode_base64
 from slurmgate.model import codec
 from slurmgate.model.errors import InputError, RefusedError
 from slurmgate.model.request import PathLike
-from slurmgate.model.result import FORMAT, Result
+from slurmgate.model.result import FORMAT, Override, Result
 from slurmgate.model.scope import UNREVIEWED
 from slurmgate.model.text import printable
 
@@ -59,14 +59,15 @@ def verify(
     source_sha: str | None = None,
     allow_unreviewed: bool = False,
     allow_approved: bool = False,
-    suite: str | None = None,
+    suite: str | Sequence[str] | None = None,
 ) -> Result:
     """Return the attested result, whatever its outcome. Raise RefusedError if it is not trusted."""
+    suites = suite if isinstance(suite, list | tuple) else [] if suite is None else [suite]
     for name, value, kind, wanted in (
         ("output", output, str | os.PathLike, "a path"),
         ("public_key", public_key, str | bytes | None, "the text of a key"),
         ("source_sha", source_sha, str | None, "a string"),
-        ("suite", suite, str | None, "a string"),
+        *(("suite", name, str, "a string") for name in suites),
         ("allow_unsigned", allow_unsigned, bool, "True or False"),
         ("allow_unreviewed", allow_unreviewed, bool, "True or False"),
         ("allow_approved", allow_approved, bool, "True or False"),
@@ -120,8 +121,8 @@ def verify(
             "Pass --allow-approved to accept that."
         )
     # 5. It is about the suite that was asked for, as slurmgate.toml has it.
-    if suite is not None:
-        _check_suite(result, suite)
+    for name in map(str, suites):
+        (_check_suite_of_lane if result.suites else _check_suite)(result, name)
     return evolve(result, output=Path(output))
 
 
@@ -129,14 +130,31 @@ def _check_suite(result: Result, suite: str) -> None:
     if result.suite != suite:
         actual = "no suite" if result.suite is None else f"the suite {result.suite!r}"
         raise RefusedError(printable(f"The evidence is for {actual}, not for {suite!r}."))
-    if result.overrides is None:
+    _check_overrides(suite, result.overrides)
+
+
+def _check_suite_of_lane(result: Result, suite: str) -> None:
+    """The suite must have run as it is written, and so must all that made its inputs."""
+    wanted = {suite}
+    if suite not in (names := [each.name for each in result.suites]):
+        raise RefusedError(printable(f"The evidence is for {', '.join(names)}, not {suite!r}."))
+    for each in reversed(result.suites):  # a suite comes after its needs
+        if each.name in wanted:
+            wanted |= set(each.needs)
+            if not (each.jobs or each.reused_from):
+                raise RefusedError(printable(f"The suite {each.name!r} did not run. {each.reason}"))
+            _check_overrides(each.name, each.overrides)
+
+
+def _check_overrides(suite: str, overrides: Sequence[Override] | None) -> None:
+    if overrides is None:
         raise RefusedError(
             printable(f"The evidence does not say whether flags overrode the suite {suite!r}, ")
             + "as when an earlier slurmgate started the run. Run the suite again."
         )
     changed = [
         each.name
-        for each in result.overrides
+        for each in overrides
         if each.name not in _FREE and (each.replaced or each.name not in _FREE_IF_LEFT_OPEN)
     ]
     if changed:

@@ -10,6 +10,7 @@ __all__ = [
     "Began",
     "Event",
     "Finished",
+    "InSuite",
     "Notice",
     "Notify",
     "Output",
@@ -85,6 +86,14 @@ class Notice(Event):
 @frozen
 class Finished(Event):
     result: Result
+
+
+@frozen
+class InSuite(Event):
+    """An event of one suite of a lane."""
+
+    suite: str
+    event: Event
 
 
 Notify = Callable[[Event], object]

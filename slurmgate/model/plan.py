@@ -122,6 +122,16 @@ class Provenance:
     repository: str = ""  # a digest that stands for the controller's repository
 
 
+@frozen
+class Input:
+    """The artifacts that a suite gets from one that it needs."""
+
+    need: str
+    sha256: str  # of the list of their names, sizes and digests
+    files: int
+    size: int
+
+
 @frozen(kw_only=True)
 class Plan:
     run_key: str
@@ -147,6 +157,7 @@ class Plan:
     lease: float | None = 600.0
     reuse: float | None = None  # for how long a pass stands for later runs
     no_reuse: bool = False  # run all the same
+    inputs: tuple[Input, ...] = ()
     provenance: Provenance | None = None  # not in `digest`; trust it only through `full_digest`
 
     @property
@@ -181,8 +192,43 @@ class StagedTree:
 
 
 @frozen(kw_only=True)
+class LaneSuite:
+    plan: Plan  # without its inputs, which are known once its needs have passed
+    needs: tuple[str, ...] = ()
+    manifest: str  # the SHA-256 of the list of the files to stage
+
+    @property
+    def name(self) -> str:
+        return self.plan.suite or ""
+
+
+@frozen
+class Lane:
+    """Several suites under one key. Each comes after those that it needs."""
+
+    suites: tuple[LaneSuite, ...]
+
+    @property
+    def digest(self) -> str:
+        """Identifies the request, as a plan's does."""
+        asked = sorted((each.plan.digest, sorted(each.needs)) for each in self.suites)
+        return hashlib.sha256(codec.canonical(["lane", asked])).hexdigest()
+
+    @property
+    def full_digest(self) -> str:
+        """The digest that is signed."""
+        whole = [(each.plan.full_digest, each.needs, each.manifest) for each in self.suites]
+        return hashlib.sha256(codec.canonical(["lane", whole])).hexdigest()
+
+    @property
+    def controller_timeout(self) -> float:
+        """The longest that the suites can take, even one after another."""
+        return sum(each.plan.controller_timeout for each in self.suites)
+
+
+@frozen(kw_only=True)
 class RunRecord:
-    """A run folder's run.json. A run that finalize closed before it began has no plan."""
+    """A run folder's run.json. A lane has no plan, nor has a run that finalize closed early."""
 
     format: int
     nonce: str
@@ -195,3 +241,4 @@ class RunRecord:
     signature: str | None = None  # over the plan's full digest, so that a later signer can trust it
     ticket: Ticket | None = None  # if the suite has `reuse`
     staged: StagedTree | None = None  # if it has retries
+    lane: Lane | None = None

@@ -67,7 +67,7 @@ class Request(Options):
     api_url: str | None = None
 
     run_key: str | None = None
-    suite: str | None = None
+    suite: str | Sequence[str] | None = None
     output: PathLike | None = None
     detach: bool = False
     no_reuse: bool = False

@@ -115,6 +115,7 @@ class Failure:
     line: int | None = None
     shard: int | None = None
     node_id: str | None = None  # as pytest takes it, in the folder where the command ran
+    suite: str | None = None  # in a lane's result
 
 
 @frozen
@@ -157,6 +158,30 @@ class HostKey:
 
 
 @frozen(kw_only=True)
+class SuiteResult:
+    """One suite of a lane. Its outcome is final once its state is ended or skipped."""
+
+    name: str
+    state: str  # waiting, queued, running, ended, skipped or unknown
+    outcome: Outcome | None = None
+    reason: str = ""
+    exit_code: int | None = None
+    reused_from: str | None = None
+    needs: tuple[str, ...] = ()
+    inputs: dict[str, str] = field(factory=dict)  # a digest of each need's artifacts
+    overrides: tuple[Override, ...] | None = None
+    jobs: tuple[JobSummary, ...] = ()
+    tests: Tests | None = None
+    gpu_hours: float | None = None
+
+    @property
+    def word(self) -> str:
+        """Its outcome or else its state, for a person."""
+        shows_outcome = self.outcome and self.state != "skipped"
+        return str(self.outcome if shows_outcome else self.state).replace("_", " ")
+
+
+@frozen(kw_only=True)
 class Result:
     format: int = FORMAT
     run_key: str
@@ -179,6 +204,7 @@ class Result:
     tests: Tests | None = None
     failures: tuple[Failure, ...] = ()
     flaky: tuple[str, ...] = ()  # the tests that passed only on a rerun
+    suites: tuple[SuiteResult, ...] = ()  # of a lane
     shards: tuple[Part, ...] = ()
     earlier_attempts: tuple[Part, ...] = ()
     omitted: tuple[Omission, ...] = ()
@@ -214,6 +240,7 @@ class Status:
     source: Source | None = None
     created_at: float | None = None
     jobs: tuple[JobSummary, ...] = ()
+    suites: tuple[SuiteResult, ...] = ()  # of a lane
 
 
 @frozen

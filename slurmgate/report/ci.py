@@ -7,7 +7,7 @@ from collections.abc import Iterator, Mapping
 
 from slurmgate.controller.verdict import is_detached
 from slurmgate.evidence import summary
-from slurmgate.model import events
+from slurmgate.model import events, failures
 from slurmgate.model.result import Result
 from slurmgate.model.text import printable
 from slurmgate.report.outlet import Outlet
@@ -34,7 +34,9 @@ class CiDisplay(PlainDisplay, abc.ABC):
     def closing(self, name: str) -> str: ...
 
     def show(self, event: events.Event) -> None:
-        match event:
+        match event.event if isinstance(event, events.InSuite) else event:
+            case events.Phase() if isinstance(event, events.InSuite):
+                pass  # another suite's log may be under way
             case events.Phase(name="stage" | "queue"):
                 self._enter("prepare")
             case events.Output():
@@ -119,17 +121,12 @@ def outputs(result: Result) -> dict[str, str]:
     }
 
 
-def _from_root(file: str, workdir: object) -> str:
-    """A report names a file from the workdir, unless the runner's own root is the tree's."""
-    return file if not workdir or file.startswith(("/", f"{workdir}/")) else f"{workdir}/{file}"
-
-
 def annotations(result: Result) -> Iterator[str]:
     for failure in result.failures[:_MAX_ANNOTATIONS]:
-        shard = "" if failure.shard is None else f" (shard {failure.shard})"
+        title = failure.name + failures.place(failure)
         line = failure.line if failure.file else None
-        file = failure.file and _from_root(failure.file, result.workload.get("workdir"))
-        yield _error(failure.message or "failed", title=failure.name + shard, file=file, line=line)
+        file = failure.file and failures.from_root(failure.file, result.workload.get("workdir"))
+        yield _error(failure.message or "failed", title=title, file=file, line=line)
     if not result.failures and not result.passed and result.complete:
         yield _error(result.reason, title=f"slurmgate {result.outcome}")
 

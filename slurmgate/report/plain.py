@@ -9,6 +9,7 @@ from slurmgate.model.text import printable, size_text, wait_text
 from slurmgate.model.units import duration_text, hours_text
 from slurmgate.report.outlet import Outlet
 from slurmgate.report.sanitize import ControlFilter
+from slurmgate.report.suite_logs import SuiteLogs
 
 _NAMED_FAILURES = 10
 
@@ -19,6 +20,7 @@ class PlainDisplay:
     def __init__(self, log: Outlet, messages: Outlet, colour: bool) -> None:
         self.log, self.messages = log, messages
         self._labeller, self._filter = Labeller(), ControlFilter(colour)
+        self._suite_logs = SuiteLogs(colour)
 
     def show(self, event: events.Event) -> None:
         if isinstance(event, events.Output):
@@ -26,10 +28,23 @@ class PlainDisplay:
             if event.shard is not None:
                 text = self._labeller.feed(event.shard, text.encode()).decode(errors="replace")
             self.log.put("log", self._filter.feed(text))
+        elif isinstance(event, events.InSuite):
+            self._show_in_suite(event.suite, event.event)
         elif line := sentence(event):
             self.say(line)
 
+    def _show_in_suite(self, suite: str, event: events.Event) -> None:
+        if isinstance(event, events.Output):
+            self.log.put("log", self._suite_logs.feed(suite, event))
+        elif isinstance(event, events.Finished):
+            self.log.put("log", self._suite_logs.flush(suite))
+            if not is_detached(event.result):
+                self.say(printable(f"[{suite}] {event.result.outcome}: {event.result.reason}"))
+        elif line := sentence(event):
+            self.say(f"[{printable(suite)}] {line}")
+
     def flush_log(self) -> None:
+        self.log.put("log", self._suite_logs.flush())
         self.log.put("log", self._filter.feed(self._labeller.flush().decode(errors="replace")))
 
     def end_log(self) -> None:
@@ -79,7 +94,10 @@ def sentence(event: events.Event) -> str | None:
 
 def details(result: Result) -> list[str]:
     """The lines under the verdict."""
-    lines = []
+    width = max((len(each.name) for each in result.suites), default=0)
+    lines = [
+        f"{each.name:{width}}  {each.word:14}  {each.reason}".rstrip() for each in result.suites
+    ]
     for failure in result.failures[:_NAMED_FAILURES]:
         message = failure.message.partition("\n")[0][:200]
         gap = " - " if failure.node_id else ": "  # so that nothing sticks to what is pasted

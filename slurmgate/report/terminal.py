@@ -2,6 +2,7 @@
 
 import io
 import os
+import re
 import time
 
 from rich.console import Console
@@ -25,15 +26,14 @@ _PHASES = {
 }
 _SPINNER = "⠋⠙⠹⠸⠼⠴⠦⠧⠇⠏"
 _BAR = 20
+_WARNING = re.compile(r"(\[\S+\] )?warning:")
 
 
-class StatusLine:
-    """The live status line. It is drawn below the cursor, which stays where the log left it."""
+class _Progress:
+    """What a live line says of one run."""
 
-    def __init__(self, descriptor: int, colour: bool) -> None:
-        self._descriptor, self._colour = descriptor, colour
+    def __init__(self) -> None:
         self._began = time.monotonic()
-        self._drawn = False
         # The phase, its latest event and that event's time, in one tuple because another thread
         # reads it.
         self._state: tuple[str, events.Event | None, float] = ("", None, 0)
@@ -69,20 +69,55 @@ class StatusLine:
                 line.append(printable(f"job {news.job_id} on {news.nodes or 'the cluster'}"))
         return line
 
+
+class StatusLine:
+    """The live line, or one for each active suite of a lane.
+
+    They are drawn below the cursor, which stays where the log left it.
+    """
+
+    def __init__(self, descriptor: int, colour: bool) -> None:
+        self._descriptor, self._colour = descriptor, colour
+        self._run, self._drawn = _Progress(), False
+        self._suites: dict[str, _Progress] | None = None  # replaced, as another thread reads it
+
+    def note(self, event: events.Event) -> None:
+        if not isinstance(event, events.InSuite):
+            self._run.note(event)
+            return
+        suites = dict(self._suites or {})
+        suites.setdefault(event.suite, _Progress()).note(event.event)
+        if isinstance(event.event, events.Finished):
+            del suites[event.suite]
+        self._suites = suites
+
+    def lines(self, now: float) -> list[Text]:
+        if (suites := self._suites) is None:
+            return [line] if (line := self._run.text(now)) else []
+        width = max(map(len, suites), default=0)
+        texts = ((printable(f"{name:{width}} "), each.text(now)) for name, each in suites.items())
+        return [Text.assemble((name, "bold"), text) for name, text in texts if text]
+
     def draw(self) -> bytes:
-        if (line := self.text(time.monotonic())) is None:
+        if not (lines := self.lines(time.monotonic())):
             return b""
         self._drawn = True
-        width = os.get_terminal_size(self._descriptor).columns or 80
-        line.truncate(width - 1, overflow="ellipsis")
-        # Scroll if there is no row below, save the cursor, write in that row, and go back.
-        return f"\x1bD\x1bM\x1b7\r\n\x1b[0m{styled(line, self._colour)}\x1b[K\x1b8".encode()
+        size = os.get_terminal_size(self._descriptor)
+        if len(lines) > (most := max((size.lines or 24) // 2, 2)):
+            lines[most - 1 :] = [Text(f"and {len(lines) - most + 1} more", "dim")]
+        rows = ""
+        for line in lines:
+            line.truncate((size.columns or 80) - 1, overflow="ellipsis")
+            rows += f"\r\n\x1b[0m{styled(line, self._colour)}\x1b[K"
+        # Scroll if there are no rows below, save the cursor, write in those rows, and go back.
+        room = "\x1bD" * len(lines) + "\x1bM" * len(lines)
+        return f"{room}\x1b7{rows}\x1b8".encode()
 
     def erase(self, mid_line: bool) -> bytes:
         drawn, self._drawn = self._drawn, False
         if not drawn:
             return b""
-        return b"\x1b7\x1b[B\x1b[2K\x1b8" if mid_line else b"\x1b[J"
+        return b"\x1b7\r\x1b[B\x1b[J\x1b8" if mid_line else b"\x1b[J"
 
 
 class Terminal(PlainDisplay):
@@ -92,11 +127,11 @@ class Terminal(PlainDisplay):
 
     def show(self, event: events.Event) -> None:
         self._status.note(event)
-        if not isinstance(event, events.Waiting):
+        if not isinstance(getattr(event, "event", event), events.Waiting):
             super().show(event)
 
     def say(self, line: str) -> None:
-        self._print(Text(f"slurmgate: {line}", "yellow" if line.startswith("warning:") else "dim"))
+        self._print(Text(f"slurmgate: {line}", "yellow" if _WARNING.match(line) else "dim"))
 
     def conclude(self, result: Result) -> None:
         marks = {Outcome.PASSED: ("✓", "green"), Outcome.FAILED: ("✗", "red")}

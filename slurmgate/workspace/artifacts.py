@@ -28,9 +28,9 @@ _NOT_FILES = {
     "special": "it is not a regular file",
     "unreadable": "it could not be read",
 }
-_NO_MATCH = "no file matched"
+NO_MATCH = "no file matched"
 # The reasons for an omission that are the workload's own doing, and no fault or limit.
-NOTHING_TO_FETCH = (_NO_MATCH, _NOT_FILES["symlink"], _NOT_FILES["special"])
+NOTHING_TO_FETCH = (NO_MATCH, _NOT_FILES["symlink"], _NOT_FILES["special"])
 
 
 class Destination(Protocol):
@@ -85,7 +85,7 @@ class ArtifactFetcher:
         top, prefix = self._place(shard)
         found = await self._await_files(top, record)
         for pattern in _unmatched(self._plan.reports.patterns, found):
-            self._omit(prefix + pattern, _NO_MATCH)
+            self._omit(prefix + pattern, NO_MATCH)
         if record and len(found) < record.files:
             self._omit(
                 prefix + "*", f"{record.files - len(found)} files that the job saw never appeared"

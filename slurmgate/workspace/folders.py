@@ -7,13 +7,14 @@ import secrets
 import time
 from collections.abc import Mapping, Sequence
 
-from attrs import field, frozen
+from attrs import evolve, field, frozen
 
 from slurmgate.agent import layout, runs
 from slurmgate.model import codec
 from slurmgate.model.errors import InfrastructureError, InputError, OtherBackendError
+from slurmgate.model.lane_keys import MAX_SUITES, lane_of, suite_key
 from slurmgate.model.observations import ExitRecord, Job, Snapshot, Stop
-from slurmgate.model.plan import Plan, RunRecord
+from slurmgate.model.plan import Lane, LaneSuite, Plan, RunRecord
 from slurmgate.model.text import printable
 from slurmgate.workspace.agent_client import CALL_TIMEOUT, AgentClient
 from slurmgate.workspace.uploads import Uploads
@@ -78,7 +79,7 @@ class Workspace:
     async def find_for(self, backend: str, key: str) -> "RunFolder | None":
         """Find a run, and refuse it if another back end made it. Back ends can share a root."""
         run = await self.find(key)
-        if run and (plan := run.record.plan) and plan.backend != backend:
+        if run and (plan := run.first_plan) and plan.backend != backend:
             raise OtherBackendError(
                 printable(f"The run {key} is not a {backend} run. Pass --backend {plan.backend}.")
             )
@@ -120,7 +121,7 @@ class Workspace:
         path = layout.run(self.root, key)
         try:
             record = codec.loads(stored.record, RunRecord)
-            if record.format != layout.FORMAT:
+            if record.format != (layout.LANE_FORMAT if record.lane else layout.FORMAT):
                 raise ValueError(f"it has format {record.format}; a newer slurmgate may read it")
         except ValueError as error:
             raise InfrastructureError(
@@ -144,6 +145,11 @@ def new_record(
     )
 
 
+def new_lane_record(lane: Lane, signature: str | None) -> RunRecord:
+    record = new_record(None, signature=signature)
+    return evolve(record, format=layout.LANE_FORMAT, digest=lane.digest, lane=lane)
+
+
 @frozen(eq=False)
 class RunFolder:
     workspace: Workspace
@@ -159,6 +165,18 @@ class RunFolder:
         """Whether the folder says that an earlier pass stands for the run. It is not checked."""
         ticket = self.record.ticket
         return bool(ticket and ticket.earlier and self.collected and not self.attempts)
+
+    @property
+    def suites(self) -> dict[str, LaneSuite]:
+        """A lane's suites, by their keys. A name that could lead out of the lane is left out."""
+        named = self.record.lane.suites if self.record.lane else ()
+        keys = {suite_key(self.key, each.name): each for each in named[:MAX_SUITES]}
+        return {key: each for key, each in keys.items() if lane_of(key) == self.key}
+
+    @property
+    def first_plan(self) -> Plan | None:
+        """The run's plan, or that of a lane's first suite."""
+        return self.record.plan or next((each.plan for each in self.suites.values()), None)
 
     async def stop(self, stop: Stop) -> Stop:
         return _stop(

@@ -73,6 +73,7 @@ def job_spec(plan: Plan, launch: Launch, folder: str, nonce: str, attempt: int) 
         keep_tree=plan.keep_tree,
         caches=[_cache_spec(plan, launch, cache) for cache in plan.workload.caches],
         workdir=plan.workload.workdir or "",
+        inputs={each.need: (each.files, each.size) for each in plan.inputs},
         scope=_own_scope(plan),
         confine=plan.workload.confine,
         mounts=plan.workload.mounts,

@@ -22,6 +22,7 @@ from slurmgate.source.gitdir import GitFolders, make_git_folders
 from slurmgate.source.repository import Repository
 from slurmgate.workspace import jobfiles, timings
 from slurmgate.workspace.folders import AttemptFolder, RunFolder, Workspace
+from slurmgate.workspace.inputs import InputFiles
 
 _SEGMENT = 64 << 20  # the unit in which the cache is trimmed
 _SMALL_MANIFEST = 512 << 10  # sent along with find_missing, which saves a round trip
@@ -63,6 +64,10 @@ class Tree:
                     trio.from_thread.check_cancelled()
 
         await trio.to_thread.run_sync(read_all, abandon_on_cancel=True)
+
+    async def send(self, workspace: Workspace, notify: Notify) -> None:
+        """Put into the cluster's cache what it lacks of this tree."""
+        await _fill_cache(workspace, self, notify)
 
 
 class Trees:
@@ -115,9 +120,10 @@ class Stager:
         secret_values: Mapping[str, str],
         read_tree: Callable[[], Awaitable[Tree]],
         notify: Notify,
+        inputs: Sequence[InputFiles] = (),
     ) -> None:
         self._plan, self._launch, self._secret_values = plan, launch, secret_values
-        self._read_tree, self._notify = read_tree, notify
+        self._read_tree, self._notify, self._inputs = read_tree, notify, inputs
         self._tree: Tree | None = None
 
     async def tree(self) -> Tree:
@@ -127,6 +133,8 @@ class Stager:
     async def publish(self, folder: AttemptFolder) -> None:
         """Build and check the tree, and only then let the attempt's folder appear."""
         draft = await stage(folder.run, await self.tree(), self._notify, _is_packed(self._plan))
+        for each in self._inputs:
+            await each.copy_into(folder.agent, draft)
         await publish_draft(folder, draft, self._plan, self._launch, self._secret_values)
 
     async def copy(self, original: AttemptFolder, workspace: Workspace) -> AttemptFolder:
@@ -163,13 +171,17 @@ class _Built:
     trees: dict[str, str]
 
 
+async def offer(workspace: Workspace, tree: Tree, notify: Notify, again: bool = False) -> None:
+    """Send the tree, unless another run on this connection is doing so right now."""
+    await workspace.uploads.offer(tree.name, functools.partial(tree.send, workspace, notify), again)
+
+
 async def stage(run: RunFolder, tree: Tree, notify: Notify, packed: bool = False) -> str:
     """Build the tree in a new draft, verify its tree ids, and return the draft's path."""
     workspace = run.workspace
     owner = secrets.token_hex(8)  # lets a retry remove the draft that a dead agent left
-    fill = functools.partial(_fill_cache, workspace, tree, notify)
     for number in range(_ROUNDS):
-        await workspace.uploads.offer(tree.name, fill, again=number > 0)
+        await offer(workspace, tree, notify, again=number > 0)
         if built := await _materialize(run, tree.name, owner, packed):
             _compare(tree.listing.tree, tree.in_cache, built)
             return built.folder

@@ -6,10 +6,11 @@ sees neither the home folder nor the run folder with its claim and records.
 
 from typing import Callable, Dict, List, Mapping, NamedTuple, Optional, Tuple
 
-from ..jobspec import CACHE_VARIABLE, ImageSpec
+from ..jobspec import CACHE_VARIABLE, INPUTS_VARIABLE, ImageSpec
 
 WORK, CACHE, SCRIPT = "/workspace", "/slurmgate/cache", "/slurmgate/script"
 BUILT_CACHES = "/slurmgate/caches/"
+INPUTS = "/slurmgate/inputs"
 TIMINGS = "/slurmgate/timings.json"
 
 # Apptainer lets an image's own values win over all but APPTAINERENV_*. The copies are made by name,
@@ -60,6 +61,9 @@ def enter(
     if "SLURMGATE_JOB_TIMINGS" in variables:
         inside[variables["SLURMGATE_JOB_TIMINGS"]] = TIMINGS
         mounts.append("{}:{}:ro".format(variables["SLURMGATE_JOB_TIMINGS"], TIMINGS))
+    if INPUTS_VARIABLE in variables:
+        inside[variables[INPUTS_VARIABLE]] = INPUTS
+        mounts.append("{}:{}:ro".format(variables[INPUTS_VARIABLE], INPUTS))
     mounts += spec.mounts
     argv = [SCRIPT if word == script else word for word in argv]
     moved = {name: inside[value] for name, value in variables.items() if value in inside}

@@ -14,7 +14,7 @@ import sys
 import time
 from typing import Any, Dict, List
 
-from .. import artifacts, commands, files, jobspec, layout, pruning, staging, trees
+from .. import artifacts, commands, files, jobspec, lanes, layout, pruning, staging, trees
 from ..manifest import ManifestEntry
 from . import allocation, failures, gitdir, images, inheritance, modules, reports, startup, timings
 from .attempt import NO_FOLDER, NOT_CHOSEN, NOT_WRITABLE, JobAttempt
@@ -187,13 +187,24 @@ class ShardSupervisor:
             self._record["detail"] = failure.what
             return failure.status
         variables.update(built)
+        inputs = self._inputs()
+        variables.update(inputs)
         if image:
             argv = image.enter(argv, variables, built)
         if self._sidecar:
             return self._sidecar.run(self._spec.setup + argv, variables, attempt.workdir)
         writable = [attempt.work, variables["SLURMGATE_JOB_CACHE"]]
-        folders = Folders(attempt.workdir, writable, list(built.values()))
+        folders = Folders(attempt.workdir, writable, [*built.values(), *inputs.values()])
         return self._runner.run(self._spec.setup + argv, variables, folders=folders)
+
+    def _inputs(self) -> Dict[str, str]:
+        """Check the needs' artifacts, and return the variable that names their folder."""
+        folder, expected = self._attempt.folder, self._spec.inputs
+        changed = lanes.changed_input(folder, expected)
+        if changed:
+            detail = "the artifacts of {} were changed or purged while the job was queued"
+            raise InterruptedJobError("node_error", detail.format(changed))
+        return {jobspec.INPUTS_VARIABLE: folder + "/" + layout.INPUTS} if expected else {}
 
     def _confine(self) -> None:
         """Have every command from now on run in a sandbox, or else refuse to go on."""

@@ -33,9 +33,10 @@ def test_an_empty_flag_is_an_error(flag):
     assert f"Invalid value for '{flag}'" in result.output
 
 
-@pytest.mark.parametrize("command", ["run", "validate", "preflight"])
-def test_a_second_suite_is_an_error_and_not_the_one_that_counts(command):
-    result = CliRunner().invoke(commands, [command, "--suite", "red", "--suite", "green"])
+def test_a_second_suite_makes_a_lane_and_is_not_the_one_that_counts():
+    assert request("--suite", "red", "--suite", "green").suite == ("red", "green")
+    assert request(SLURMGATE_SUITE="red\r\ngreen \n").suite == ("red", "green")
+    result = CliRunner().invoke(commands, ["preflight", "--suite", "red", "--suite", "green"])
     assert result.exit_code == 2
     assert "more than once" in result.output
 

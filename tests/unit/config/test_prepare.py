@@ -139,7 +139,7 @@ def test_every_part_of_a_plan_is_a_fact_or_is_known_not_to_be(planned):
     names = {name for part in parts for name in attrs.fields_dict(part)}
     assert names - facts.all_of(planned(SUITE)).keys() == {
         *("run_key", "backend", "suite", "source", "controller_sha", "provenance"),
-        *("controller_timeout", "lease"),
+        *("controller_timeout", "lease", "no_reuse", "inputs"),
         *("workload", "resources", "reports", "limits", "argv", "shell", "template"),  # renamed
     }
 

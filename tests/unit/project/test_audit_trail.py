@@ -41,10 +41,11 @@ def test_four_promises_can_be_checked_in_1500_lines():
     assert len(lines) <= 1500
 
 
-def test_only_the_verdict_module_decides_an_outcome():
+def test_only_the_verdict_modules_decide_an_outcome():
     """Elsewhere, an outcome may be compared with or looked up, and a verdict only passed on."""
     deciding = []
-    for path in sorted(set(SOURCE.rglob("*.py")) - {SOURCE / "controller/verdict.py"}):
+    verdicts = {SOURCE / "controller/verdict.py", SOURCE / "controller/lane_verdict.py"}
+    for path in sorted(set(SOURCE.rglob("*.py")) - verdicts):
         for parent in ast.walk(ast.parse(path.read_text())):
             reading = isinstance(parent, ast.Compare | ast.Dict | ast.MatchValue)
             for node in () if reading else ast.iter_child_nodes(parent):

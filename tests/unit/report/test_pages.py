@@ -49,10 +49,10 @@ def test_the_status_line_follows_the_run_and_is_absent_while_connecting():
     assert status.draw() + status.erase(mid_line=False) == b""
     status.note(events.Phase("stage"))
     status.note(events.Progress(1024, 4096))
-    assert "1 KiB of 4 KiB" in status.text(0).plain
+    assert "1 KiB of 4 KiB" in status.lines(0)[0].plain
     status.note(events.Phase("queue"))
     status.note(events.Waiting("gpu", "Resources", "all nodes are busy", 60))
-    assert status.text(0).plain.endswith("left  gpu: all nodes are busy")
+    assert status.lines(0)[0].plain.endswith("left  gpu: all nodes are busy")
 
 
 def test_a_terminal_calls_only_a_detached_run_submitted(capfd):
