@@ -75,8 +75,9 @@ def test_a_gpu_off_the_bus_does_not_hide_the_others(cards):
 def test_amd_beside_a_useless_nvidia_smi_through_asyncio(cards, tmp_path):
     entry = {"gpu": 0, "uuid": "1fff74a1-0000", "hip_uuid": "GPU-1faa0123", "process_list": []}
     entry |= {"usage": {"gfx_activity": 0}, "mem_usage": {"used_vram": 284}}
-    (tmp_path / "bin/amd-smi").write_text(f"#!/bin/sh\necho '{json.dumps([entry])}'\n")
-    (tmp_path / "bin/amd-smi").chmod(0o755)
+    for name, answer in {"amd-smi": json.dumps([entry]), "rocminfo": "Uuid: GPU-1faa0123"}.items():
+        (tmp_path / "bin" / name).write_text(f"#!/bin/sh\necho '{answer}'\n")
+        (tmp_path / "bin" / name).chmod(0o755)
     cards.fail(9)
 
     async def ask():

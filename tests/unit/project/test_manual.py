@@ -74,7 +74,8 @@ def named_files(table):
             files[value] = "#!/bin/sh\ntrue\n"
         elif key == "template":
             jobs = [text for page in PAGES for text in blocks(page, "yaml") if "kind: Job" in text]
-            files[value] = jobs[0]
+            example = ROOT / "examples" / value.rpartition("/")[2]
+            files[value] = example.read_text() if example.exists() else jobs[0]
     return files
 
 
