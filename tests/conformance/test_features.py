@@ -109,3 +109,32 @@ def test_reuse(target, offers):
         assert target.result(target.folder / "second")["reused_from"] == target.key
     else:
         assert_refused(target, "reuse")
+
+
+@pytest.mark.extended
+def test_a_lane(target, offers):
+    target.add_suites(
+        '[suites.build]\ncommand = "echo built >wheel"\nartifacts = ["wheel"]\n'
+        '[suites.unit]\nneeds = ["build"]\ncommand = "cat $SLURMGATE_JOB_INPUTS/build/wheel"\n'
+    )
+
+    if offers("Lanes"):
+        target.run(None, "--suite=unit")
+        assert target.log(target.output / "suites/unit").split() == ["built"]
+    else:
+        for flags in ((), ("--dry-run",)):
+            said = target.run(None, "--suite=unit", *flags, expect=2).text
+            assert "neither `needs` nor a second --suite" in said
+        assert not target.leftovers(target.key)
+
+
+@pytest.mark.extended
+def test_scratch(target, offers, open_folder):
+    open_folder.chmod(0o1777)
+    target.add_suites(f'[suites.unit]\ncommand = "pwd; cat README"\nscratch = "{open_folder}"\n')
+
+    if offers("`scratch`"):
+        target.run(None)
+        assert f"{open_folder}/slurmgate-" in target.log()
+    else:
+        assert_refused(target, "scratch")
