@@ -1,0 +1,93 @@
+"""The files of `sync` on this machine. All of them may be lost at any time.
+
+    STATE/sync/DIGEST/      0700, one for each repository
+        lock                held by a pass
+        tidied              touched when what is old has been removed
+        evidence/KEY/       each run's output folder
+        runs/, suites/      their local records
+"""
+
+import contextlib
+import errno
+import fcntl
+import os
+import shutil
+import time
+from collections.abc import Collection, Iterator
+from pathlib import Path
+
+from slurmgate.controller.records import Records
+from slurmgate.mirror import require_private
+from slurmgate.model.errors import InfrastructureError
+from slurmgate.model.text import printable
+from slurmgate.sync.decision import KEEP
+from slurmgate.sync.values import digest
+
+_TIDY_EVERY = 3600.0
+
+
+class Folder:
+    def __init__(self, state: Path, repository: str) -> None:
+        self._state, self.path = state, state / "sync" / digest(repository)
+        self.records = Records(self.path)
+        self._lock: os.stat_result | None = None
+
+    @contextlib.contextmanager
+    def locked(self) -> Iterator[bool]:
+        """Yield whether this is the only pass that uses the folder."""
+        try:
+            self._state.mkdir(mode=0o700, parents=True, exist_ok=True)
+            self.path.mkdir(mode=0o700, parents=True, exist_ok=True)
+            require_private(self.path)
+            descriptor = os.open(self.path / "lock", os.O_RDWR | os.O_CREAT, 0o600)
+        except OSError as error:
+            raise InfrastructureError(
+                printable(f"sync cannot keep its files in {self._state}: {error.strerror}. ")
+                + "Give --state a folder that has room and allows file locks."
+            ) from None
+        try:
+            self._lock = os.fstat(descriptor)
+            yield _try_lock(descriptor)
+        finally:
+            os.close(descriptor)
+
+    def require_intact(self) -> None:
+        """What went wrong because the folder was lost meanwhile must not count against a run."""
+        with contextlib.suppress(OSError):
+            if self._lock and os.path.samestat(self._lock, (self.path / "lock").stat()):
+                return
+        raise InfrastructureError("--state was removed during this pass. The next one goes on.")
+
+    def output(self, key: str) -> Path:
+        return self.path / "evidence" / key
+
+    def discard(self, key: str) -> None:
+        """Remove a run's evidence and its records."""
+        shutil.rmtree(self.output(key), ignore_errors=True)
+        for records in (self.records, self.records.of_suites()):
+            for path in (records.folder / "runs").glob(f"{key}.*.json"):
+                path.unlink(missing_ok=True)
+
+    def is_time_to_tidy(self) -> bool:
+        return _age(self.path / "tidied") > _TIDY_EVERY
+
+    def tidy(self, open_keys: Collection[str]) -> None:
+        for output in (self.path / "evidence").glob("*"):
+            if output.name not in open_keys and _age(output) > KEEP:
+                self.discard(output.name)
+        (self.path / "tidied").touch()
+
+
+def _try_lock(descriptor: int) -> bool:
+    try:
+        fcntl.flock(descriptor, fcntl.LOCK_EX | fcntl.LOCK_NB)
+    except OSError as error:
+        return error.errno not in (errno.EAGAIN, errno.EACCES)
+    return True
+
+
+def _age(path: Path) -> float:
+    try:
+        return time.time() - path.stat().st_mtime
+    except OSError:
+        return float("inf")
