@@ -20,7 +20,7 @@ _held: Dict[str, int] = {}
 def lock_journal(folder: str) -> bool:
     """Hold the journal until this agent ends. False if another has it.
 
-    A disk that has no locks answers True. The lock saves work, and no promise rests on it.
+    A disk that has no locks answers True. Passes can then overlap, and Once keeps them apart.
     """
     if folder not in _held:
         path = os.path.join(files.private_folder(files.native(folder)), layout.JOURNAL_LOCK)

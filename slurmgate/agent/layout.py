@@ -19,7 +19,13 @@ BUILT_CACHES = "caches"  # what the builds of [caches.NAME] made (see cachestore
 SCOPES = "scopes"  # folders with IMAGES and a CACHE: one a pull request, and for confined runs
 PASSES = "passes"  # the signed passes that `reuse` looks for (see model/reuse.py)
 TIMINGS = "timings"  # how long each suite's tests took (see workspace/timings.py)
+JOURNALS = "sync"  # a folder for each repository that `sync` serves (see sync/journal.py)
 RUNS = "runs"  # one folder for each run key
+
+# In a journal.
+JOURNAL_LOCK = "lock"
+OPEN_ENTRY = ".open"  # after a run key
+ENDED_ENTRY = ".ended"
 
 # In a run's folder.
 RECORD = "run.json"  # the plan, its digest and a nonce

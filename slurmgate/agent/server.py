@@ -14,6 +14,7 @@ from . import (
     files,
     frames,
     housekeeping,
+    journal,
     keeping,
     lanes,
     locks,
@@ -75,6 +76,9 @@ OPERATIONS: Dict[str, Operation] = {
         housekeeping.remove_run,
         cachestore.remove_caches,
         housekeeping.list_stored,
+        journal.lock_journal,
+        journal.read_journal,
+        journal.awaited_keys,
     )
 }
 

@@ -11,7 +11,16 @@ from typing import NoReturn
 
 import click
 
-from slurmgate.cli import credentials, inspecting, lab, running, sections, starting, verifying
+from slurmgate.cli import (
+    credentials,
+    inspecting,
+    lab,
+    running,
+    sections,
+    starting,
+    syncing,
+    verifying,
+)
 from slurmgate.model.errors import SlurmgateError
 from slurmgate.report import streams
 
@@ -29,7 +38,7 @@ def commands() -> None:
     """Run one reviewed git commit on a cluster, get a verdict, and leave nothing running."""
 
 
-for _module in (running, inspecting, verifying, starting, credentials, lab):
+for _module in (running, inspecting, verifying, starting, credentials, syncing, lab):
     for _command in _module.COMMANDS:
         commands.add_command(_command)
 

@@ -11,6 +11,8 @@ from slurmgate.model.text import printable, suggestion
 
 Table = Mapping[str, Any]
 
+EVENTS = ("push", "pull_request")  # what a suite's `on` may list
+
 _MERGED = ("env", "node_selector")  # entry by entry; any other key is replaced whole
 _ONE_OF = (("command", "script"),)  # a suite that sets one inherits neither
 

@@ -15,7 +15,7 @@ from slurmgate.config.paths import exclude_pattern
 from slurmgate.model.clusters import CONNECTION_FIELDS, KINDS, PRIVATE, Cluster
 from slurmgate.model.errors import InputError
 from slurmgate.model.request import Invocation, Options, Request
-from slurmgate.model.settings import Layer, Settings, boolean, items, text
+from slurmgate.model.settings import Layer, Settings, boolean, choice, items, text
 from slurmgate.model.text import decode, printable, suggestion
 from slurmgate.source import AdmittedSource, ControllerCheckout, admit, open_controller
 
@@ -33,6 +33,7 @@ class Suite(Options):
 
     extends: str | None = None
     needs: Sequence[str] | None = None
+    on: Sequence[str] | None = None
     script: str | None = None
     workdir: str | None = None
     scratch: str | None = None
@@ -224,7 +225,8 @@ def _suite(table: object, name: str) -> Suite:
     if isinstance(suite.time_limit, int | float):
         where = printable(f"{FILE}: [suites.{name}] time_limit")
         raise InputError(f'{where} needs a unit and quotes, such as "30m" or "04:00:00".')
-    return suite
+    events = Settings([suite_layer(name, suite)]).get("on", items(choice(*lanes.EVENTS)), None)
+    return attrs.evolve(suite, on=events)
 
 
 def from_table(kind: type[T], value: object, name: str) -> T:

@@ -104,6 +104,10 @@ class ActiveRun:
         """From now on, a signal or an error leaves the run going."""
         self._may_cancel = False
 
+    @property
+    def may_cancel(self) -> bool:
+        return self._may_cancel
+
     async def find(self) -> RunFolder | None:
         if (place := await self.backend.find(self.key)) is None:
             return None

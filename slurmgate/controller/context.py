@@ -38,6 +38,8 @@ class Context:
         self.cluster, self.invocation, self.records = cluster, invocation, records or Records()
         self._connections, self._trees = connections, Trees()
         self._backends: dict[str, Backend] = {}
+        # For `sync`: a detached `run` waits for nothing, and no error or timeout cancels it.
+        self.leaves_runs_going = False
         self._gate_slots = trio.CapacityLimiter(4)
 
     async def admit(self, request: Request, key: str) -> Prepared:

@@ -51,6 +51,7 @@ async def collect_garbage(backend: Backend, older_than: float, dry_run: bool) ->
     workspace = await permanent_workspace(backend)
     listed = await listed_runs(workspace)
     live = await backend.live_keys()  # after the listing, so that no listed run has a later job
+    live |= frozenset(await workspace.agent.ask(list[str], "awaited_keys", workspace.root))
     groups: defaultdict[str, list[_Seen]] = defaultdict(list)  # a run alone, or a whole lane
     for entry in listed:
         try:

@@ -76,7 +76,10 @@ async def run(
         recorder.save_launch()
         task_status.started(recorder)
         recorder.announce()
-        active = ActiveRun(key, backend, recorder)
+        active, manner = ActiveRun(key, backend, recorder), Manner(detach=request.detach)
+        if context.leaves_runs_going:
+            active.never_cancel()
+            manner = evolve(manner, leave_at=trio.current_time())
         if _earlier_evidence_must_stand(recorder, lane):
             await follow_existing(active, None, lane.digest, if_lane=follow)
         else:
@@ -93,7 +96,7 @@ async def run(
             # 4. Run each suite once its needs have passed, and judge the lane.
             if folder:
                 named = {s.name: each for s, each in zip(lane.suites, supplies, strict=True)}
-                await ActiveLane(active, folder, lane, named).attend(Manner(detach=request.detach))
+                await ActiveLane(active, folder, lane, named).attend(manner)
         # 5. Seal. Leaving this block writes result.json, and seals it if every suite is over.
     return recorder.result_unless_refused()
 

@@ -61,6 +61,8 @@ async def run(
         recorder.save_launch()
         task_status.started(recorder)
         active = ActiveRun(key, backend, recorder)
+        if context.leaves_runs_going:
+            active.never_cancel()
         if await _earlier_evidence_must_stand(active, plan):
             recorder.announce()
             await follow_existing(active, plan.controller_timeout, plan.digest)
@@ -84,6 +86,8 @@ async def run_attempts(
     if not active.backend.keeps_workspace:
         await (await stager.tree()).verify()  # rent nothing for a commit that staging would refuse
     number, options, judged = 1, StartOptions(), _attempts_judged(active.recorder)
+    if not active.may_cancel:  # nor does it wait for a scheduler that takes no job for now
+        options = evolve(options, leave_at=trio.current_time())
     while True:
         # 3. Acquire a machine if the back end rents one, and create the run's folder or join it.
         waited = await active.acquire(plan, number, stager, signature)

@@ -25,14 +25,14 @@ def render(result: Result, detached: bool = False) -> str:
     failures = [(label(f), f.message.partition("\n")[0]) for f in result.failures]
     bars = _bars(result)
     parts += [
-        _table(
+        table(
             "Suites",
             ("Suite", "Outcome", "Tests", "Ran", "GPU-hours", "Reason"),
             [_suite_row(each) for each in result.suites],
         ),
-        _table("Failed tests", ("Test", "Message"), failures, failed),
-        _table("Passed only on a rerun", ("Test",), [(name,) for name in result.flaky]),
-        _table(
+        table("Failed tests", ("Test", "Message"), failures, failed),
+        table("Passed only on a rerun", ("Test",), [(name,) for name in result.flaky]),
+        table(
             "Shards",
             ("Shard", "Outcome", "Reason", "Time"),
             [
@@ -40,22 +40,22 @@ def render(result: Result, detached: bool = False) -> str:
                 for p in sorted(result.shards, key=lambda p: p.outcome is Outcome.PASSED)
             ],
         ),
-        _table(
+        table(
             "Earlier attempts",
             ("Attempt", "Outcome", "Reason"),
             [(p.number, p.outcome, p.reason) for p in result.earlier_attempts],
         ),
-        _table(
+        table(
             "Jobs",
             ("Job", "Partition", "Nodes", "State", "Queued", "Ran", "GPUs"),
             [(j.id, j.partition or "", j.nodes or "", j.state, *_used(j)) for j in result.jobs],
         ),
-        _table(
+        table(
             "Where the time went",
             [name.capitalize() for name in result.seconds],
             [tuple(map(duration_text, result.seconds.values()))] * bool(result.seconds),
         ),
-        _table(
+        table(
             "Left out of the evidence",
             ("Path", "Why"),
             [(o.path, o.reason) for o in result.omitted],
@@ -126,9 +126,7 @@ def _admission(source: Source) -> str:
     return words.get(source.admission, source.admission)
 
 
-def _table(
-    title: str, head: Sequence[str], rows: Sequence[Iterable[object]], total: int = 0
-) -> str:
+def table(title: str, head: Sequence[str], rows: Sequence[Iterable[object]], total: int = 0) -> str:
     if not rows:
         return ""
     lines = [f"### {title}", ""]

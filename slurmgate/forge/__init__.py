@@ -8,6 +8,7 @@
 thread under trio. A forge that cannot be asked raises InfrastructureError, and never answers.
 """
 
+import importlib
 from typing import TYPE_CHECKING
 
 from slurmgate.forge.address import Address, locate
@@ -26,10 +27,16 @@ PATIENCE = 90.0
 
 def connect(address: Address, token: str | None, patience: float = PATIENCE) -> "Forge":
     """Return a client. It repeats a call, or waits out a rate limit, for `patience` seconds."""
+    require_extra()
+    from slurmgate.forge.client import Forge
+
+    return Forge(address, token, patience)
+
+
+def require_extra() -> None:
     try:
-        from slurmgate.forge.client import Forge
+        importlib.import_module("slurmgate.forge.client")
     except ModuleNotFoundError as error:
         raise InputError(
             f"Asking a forge needs {error.name}. Install the extra slurmgate[forge]."
         ) from None
-    return Forge(address, token, patience)

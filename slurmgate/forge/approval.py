@@ -14,7 +14,7 @@ from slurmgate.model.approval import Approval
 from slurmgate.model.text import printable
 
 MAX_COMMENT = 65_536  # characters; GitHub takes no more, and Gitea has no limit
-_PHRASE = "/ok to test"
+PHRASE = "/ok to test"
 _LINE = re.compile(r"[ \t]*/ok to test[ \t]+([0-9a-f]{40}|[0-9a-f]{64})[ \t]*")
 
 
@@ -82,7 +82,7 @@ def decide(
         )
     return NotApproved(
         f"{name} is not approved.{near_miss} Someone with write permission must review it, and "
-        f"write `{_PHRASE} {pull.head}` on a line of its own in a new comment."
+        f"write `{PHRASE} {pull.head}` on a line of its own in a new comment."
     )
 
 
@@ -95,7 +95,7 @@ def _attempts(pull: PullRequest, comments: Iterable[Comment]) -> Iterator[Commen
     """slurmgate's own comments are left out: they hold a job's words, under a writer's name."""
     for comment in comments:
         is_own = comment.body.startswith(OWN_MARK)
-        if comment.number == pull.number and _PHRASE in comment.body and not is_own:
+        if comment.number == pull.number and PHRASE in comment.body and not is_own:
             yield comment
 
 
@@ -109,7 +109,7 @@ def _plain_flaw(comment: Comment, head: str) -> str | None:
         return f"it has more than {MAX_COMMENT:,} characters"
     named = _shas(re.split(r"[\r\n]", comment.body.removeprefix("\ufeff")))
     if not named:
-        return f"no line is just `{_PHRASE}` and a full lowercase SHA"
+        return f"no line is just `{PHRASE}` and a full lowercase SHA"
     return None if head in named else "it names a commit that is not the present head"
 
 

@@ -7,18 +7,15 @@ pull request only if that has a new `/ok to test`, or has changed since its last
 import random
 from collections.abc import Callable, Collection, Iterable
 from datetime import UTC, datetime
-from typing import TYPE_CHECKING
 
 from slurmgate.forge import Comment, PullRequest, Rules
 from slurmgate.forge.approval import PHRASE, decide
+from slurmgate.forge.client import Forge
 from slurmgate.forge.transport import RejectedError
 from slurmgate.forge.values import OWN_MARK
 from slurmgate.model.approval import Approval
 from slurmgate.model.errors import InfrastructureError, RefusedError
 from slurmgate.sync.values import Answer, Memory, Target, Wishes, digest
-
-if TYPE_CHECKING:
-    from slurmgate.forge.client import Forge
 
 _FIRST_LOOK_BACK = 30 * 86400.0
 
@@ -34,7 +31,7 @@ def target_of(approval: Approval) -> Target:
 
 
 def approved_pull_requests(
-    forge: "Forge",
+    forge: Forge,
     rules: Rules,
     memory: Memory,
     running: Collection[Target],
@@ -44,8 +41,8 @@ def approved_pull_requests(
     """`running` are the targets that may have to be cancelled. The list alone cancels none."""
     pulls = {pull.number: pull for pull in forge.open_pull_requests()}
     heads: dict[int, str | None] = {number: pull.head for number, pull in pulls.items()}
-    for number in {t.pull_request for t in running if heads.get(t.pull_request or 0) != t.sha}:
-        assert number is not None
+    doubted = {n for t in running if (n := t.pull_request) and heads.get(n) != t.sha}
+    for number in doubted:
         pulls.pop(number, None)
         heads.pop(number, None)
         try:
@@ -85,7 +82,7 @@ def approved_pull_requests(
     return wishes, Memory(since=since, claims=claims, answers=answers)
 
 
-def _if_open(forge: "Forge", number: int) -> PullRequest | None:
+def _if_open(forge: Forge, number: int) -> PullRequest | None:
     try:
         pull = forge.pull_request(number)
     except RejectedError as error:
@@ -106,7 +103,7 @@ def _with_claims(claims: dict[str, str], comments: Iterable[Comment]) -> dict[st
 
 
 def _answer(
-    forge: "Forge", pull: PullRequest, rules: Rules, claim: str, before: Answer | None
+    forge: Forge, pull: PullRequest, rules: Rules, claim: str, before: Answer | None
 ) -> Answer:
     stamp = digest(pull.head, pull.base, rules.branches, rules.trust_own_branches, claim)
     if before and before.stamp == stamp:

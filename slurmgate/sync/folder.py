@@ -1,10 +1,10 @@
 """The files of `sync` on this machine. All of them may be lost at any time.
 
-    STATE/sync/DIGEST/      0700, one for each repository
-        lock                held by a pass
-        tidied              touched when what is old has been removed
-        evidence/KEY/       each run's output folder
-        runs/, suites/      their local records
+STATE/sync/DIGEST/      0700, one for each repository
+    lock                held by a pass
+    tidied              touched when what is old has been removed
+    evidence/KEY/       each run's output folder
+    runs/, suites/      their local records
 """
 
 import contextlib

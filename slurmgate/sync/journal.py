@@ -53,6 +53,11 @@ class Journal:
             await trio.sleep(0.2)
         return True
 
+    async def require_lock(self) -> None:
+        """A connection that broke has lost the lock, and another pass may have it now."""
+        if not await self._agent.ask(bool, "lock_journal", self._folder):
+            raise InfrastructureError("Another pass has taken over.")
+
     async def read(self) -> None:
         texts: dict[str, str] = {}
         page: dict[str, str]
@@ -79,7 +84,9 @@ class Journal:
     async def write(self, entry: Entry) -> None:
         key = entry.target.key
         if self.entries.get(key) != entry:
-            await self._keep(key + (layout.ENDED_ENTRY if entry.ended else layout.OPEN_ENTRY), entry)
+            await self._keep(
+                key + (layout.ENDED_ENTRY if entry.ended else layout.OPEN_ENTRY), entry
+            )
             self.entries[key] = entry
 
     async def remember(self, memory: Memory) -> None:
@@ -93,6 +100,7 @@ class Journal:
         del self.entries[key]
 
     async def _keep(self, name: str, value: object) -> None:
+        await self.require_lock()
         await self._agent.do("keep", f"{self._folder}/{name}", payload=codec.dumps(value).encode())
 
 

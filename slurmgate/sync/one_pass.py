@@ -11,7 +11,7 @@ import math
 import time
 import traceback
 from collections.abc import Callable, Iterator
-from typing import TYPE_CHECKING, TypeVar
+from typing import TypeVar
 
 import trio
 from attrs import evolve, field, frozen
@@ -23,22 +23,20 @@ from slurmgate.config.project import FILE, fill
 from slurmgate.controller import inspection, trust
 from slurmgate.controller.context import Context
 from slurmgate.controller.controller import Controller
+from slurmgate.forge.client import Forge
+from slurmgate.forge.transport import UnclearError
 from slurmgate.mirror import Mirror
 from slurmgate.model.approval import Approval
 from slurmgate.model.clusters import Cluster, Machine
 from slurmgate.model.errors import InfrastructureError, InputError, RefusedError, SlurmgateError
-from slurmgate.model.events import ignore
 from slurmgate.model.request import Invocation
 from slurmgate.model.tasks import open_tasks
 from slurmgate.model.text import printable
-from slurmgate.sync import decision, trusted
+from slurmgate.sync import asking, decision, trusted, wording
 from slurmgate.sync.folder import Folder
 from slurmgate.sync.journal import Journal
 from slurmgate.sync.runs import Runs
 from slurmgate.sync.values import ERROR, PENDING, Entry, SuiteState, Target, Wishes, digest
-
-if TYPE_CHECKING:
-    from slurmgate.forge.client import Forge
 
 T = TypeVar("T")
 
@@ -119,7 +117,7 @@ async def sync(settings: Settings, invocation: Invocation, report: Report) -> No
                 context = Context(cluster, connections, invocation, folder.records)
                 context.leaves_runs_going = True
                 controller = Controller(context, tasks)
-                runs = Runs(context, controller, mirror, folder, settings.signing_key, ignore)
+                runs = Runs(context, controller, mirror, folder, settings.signing_key)
                 workspace = await inspection.permanent_workspace(runs.backend)
                 journal = Journal(workspace, address.repository)
                 await _Pass(settings, client, config, is_fresh, runs, journal, report).make()
@@ -158,7 +156,7 @@ class _Pass:
     def __init__(
         self,
         settings: Settings,
-        client: "Forge",
+        client: Forge,
         config: trusted.Trusted,
         may_start: bool,
         runs: Runs,
@@ -174,7 +172,7 @@ class _Pass:
     async def make(self) -> None:
         journal, report = self._journal, self._report
 
-        # 2. Read the journal. It comes before the forge, so no entry is newer than the forge's word.
+        # 2. Read the journal first, so that no entry is newer than the forge's word.
         if not self._settings.dry_run and not await journal.lock():
             report.say("Another pass is under way.")
             return
@@ -219,15 +217,17 @@ class _Pass:
 
     def _due(self, wishes: Wishes) -> list[Target]:
         due = decision.due(wishes, self._journal.entries.values()) if self._may_start else []
-        return [t for t in due if self._trusted.suites_for(t) and t.key not in self._journal.unreadable]
+        return [
+            t for t in due if self._trusted.suites_for(t) and t.key not in self._journal.unreadable
+        ]
 
     # Asking the forge.
 
     async def _ask(self, call: Callable[..., T], *arguments: object) -> T:
-        from slurmgate.forge.transport import UnclearError
-
         if self._unanswered >= _MAX_UNANSWERED:
-            raise InfrastructureError("The forge does not answer, so this is left to the next pass.")
+            raise InfrastructureError(
+                "The forge does not answer, so this is left to the next pass."
+            )
         try:
             answer = await trio.to_thread.run_sync(call, *arguments)
         except UnclearError:
@@ -237,8 +237,6 @@ class _Pass:
         return answer
 
     async def _wishes(self) -> Wishes:
-        from slurmgate.sync import asking
-
         rules, repository = self._trusted.rules, self._forge.address.repository
         tips = [
             Target(repository=repository, sha=sha, branch=branch)
@@ -265,8 +263,6 @@ class _Pass:
 
     async def _admission(self, target: Target) -> Approval | None:
         """Ask afresh for a pull request's approval, and fetch its commit."""
-        from slurmgate.sync import asking
-
         if (number := target.pull_request) is None:
             return None
         approval = await self._ask(self._forge.approval, number, self._trusted.rules, target.sha)
@@ -280,8 +276,6 @@ class _Pass:
 
     async def _begin(self, target: Target) -> None:
         """Write a target's entry, and then submit its run."""
-        from slurmgate.sync import wording
-
         journal, runs, key = self._journal, self._runs, target.key
         newest = max((each.created_at for each in journal.entries.values()), default=0)
         entry = Entry(
@@ -319,7 +313,9 @@ class _Pass:
             approval = await self._admission(target)
         except RefusedError as error:  # it has changed since it was last asked about
             self._report.say(f"{target}: {error}")
-            answers = {n: a for n, a in journal.memory.answers.items() if n != str(target.pull_request)}
+            answers = {
+                n: a for n, a in journal.memory.answers.items() if n != str(target.pull_request)
+            }
             await journal.remember(evolve(journal.memory, answers=answers))
             return
         await self._step(await runs.plan(entry, names, approval), True, approval)
@@ -381,8 +377,6 @@ class _Pass:
 
     async def _tell_forge(self, only: str | None = None) -> None:
         """Post what differs from what the forge was last told, for one commit or for all."""
-        from slurmgate.sync import wording
-
         journal, report = self._journal, self._report
         for sha, group in decision.by_commit(journal.entries.values()).items():
             statuses = [
@@ -393,6 +387,7 @@ class _Pass:
             if only in (None, sha) and group[-1].told != told:
                 with report.going_on(f"the statuses of {sha[:12]}"):
                     posted = await self._ask(self._forge.statuses, sha)
+                    await journal.require_lock()
                     for status in statuses:
                         if posted.get(status.context) != status:
                             await self._ask(self._forge.post_status, sha, status)

@@ -17,7 +17,6 @@ from slurmgate.controller.controller import Controller
 from slurmgate.mirror import Mirror
 from slurmgate.model.approval import Approval, ApprovedRequest
 from slurmgate.model.errors import InputError, KeyInUseError, RefusedError, SlurmgateError
-from slurmgate.model.events import Notify
 from slurmgate.model.lane_keys import lane_of
 from slurmgate.model.request import Request
 from slurmgate.model.result import Result
@@ -37,7 +36,6 @@ class Runs:
     mirror: Mirror
     folder: Folder
     signing_key: str | None
-    notify: Notify
 
     @property
     def backend(self) -> Backend:
@@ -63,21 +61,21 @@ class Runs:
 
     def adopt(self, entry: Entry, run: RunFolder) -> Entry:
         """Fill in the entry of a run that exists, though the journal does not have it."""
-        plans = [each.plan for each in run.suites.values()] or [run.record.plan]
-        names = tuple(plan.suite for plan in plans if plan and plan.suite)
+        plans = [run.record.plan] if run.record.plan else [s.plan for s in run.suites.values()]
+        names = tuple(plan.suite for plan in plans if plan.suite)
         return evolve(
             entry,
             suites=dict.fromkeys(names, _SUBMITTING),
             to_run=names,
             submitted=True,
-            patience=sum(plan.controller_timeout for plan in plans if plan),
+            patience=sum(plan.controller_timeout for plan in plans),
         )
 
     async def submit(self, entry: Entry, approval: Approval | None) -> Entry:
         """Start the run, or go on from where an earlier try stopped."""
         key = entry.target.key
         try:
-            result = await self.controller.run(self._request(entry, approval), on_event=self.notify)
+            result = await self.controller.run(self._request(entry, approval))
         except KeyInUseError:  # another pass has started it, with another config
             self.folder.discard(key)
             return evolve(entry, submitted=True)
@@ -100,7 +98,6 @@ class Runs:
                 output=self.folder.output(key),
                 wait=0,
                 signing_key=self.signing_key,
-                on_event=self.notify,
             )
         except RefusedError as error:
             return evolve(entry, withdrawn=decision.short(str(error)))
@@ -117,7 +114,6 @@ class Runs:
                 deadline_seconds=_CANCEL_BUDGET,
                 output=self.folder.output(key),
                 signing_key=self.signing_key,
-                on_event=self.notify,
             )
         except SlurmgateError:
             # A run that is damaged can never be collected. It is over if it is closed and idle.

@@ -31,7 +31,9 @@ def states_of(key: str, statuses: dict[str, CommitStatus]) -> dict[str, SuiteSta
             each.state, each.description.removesuffix(ending).strip()
         )
         for context, each in statuses.items()
-        if context.startswith(CONTEXT) and each.description.endswith(ending) and each.state in _WORDS
+        if context.startswith(CONTEXT)
+        and each.description.endswith(ending)
+        and each.state in _WORDS
     }
 
 

@@ -1,0 +1,62 @@
+"""`sync`: one pass, from cron or from a scheduled workflow."""
+
+import functools
+import os
+import signal
+from typing import Any
+
+import click
+
+from slurmgate.cli import options
+
+MAX_ACTIVE = 8
+
+
+@click.command()
+@options.option("--repository", "URL", "Fetch from here alone.", variable=False)
+@options.option("--api-url", "URL", "The root of that repository's API.", variable=False)
+@options.option("--branch", "NAME", "The trusted branch.", variable=False, required=True)
+@options.option("--state", "DIR", "For the mirror and the evidence.", variable=False)
+@options.option(
+    "--max-active",
+    "N",
+    f"How many runs there may be at once. The default is {MAX_ACTIVE}.",
+    variable=False,
+    type=click.IntRange(1, 1000),
+    default=MAX_ACTIVE,
+)
+@options.option("--dry-run", None, "Only say what is due.")
+@options.connection
+def sync(**flags: Any) -> int:
+    """Run new tips and approved pull requests, and post statuses.
+
+    It makes one short pass and exits, so start it every few minutes. `slurmgate init --sync` prints
+    the lines for cron and scrontab.
+
+    \b
+    Example:
+      slurmgate sync --repository https://github.com/my-org/app --branch main
+    """
+    import trio
+
+    from slurmgate import forge
+    from slurmgate.cli import printing, values
+
+    forge.require_extra()
+    from slurmgate.sync import one_pass
+
+    # A pass is safe to kill, so a signal simply ends it. The runs go on.
+    signal.signal(signal.SIGINT, signal.SIG_DFL)
+    settings = one_pass.Settings(
+        cluster=values.cluster(flags),
+        **{n: flags[n] for n in ("repository", "api_url", "branch", "state", "max_active")},
+        dry_run=bool(flags["dry_run"]),
+        forge_token=os.environ.get(forge.TOKEN_VARIABLE) or None,
+        signing_key=values.signing_key(),
+    )
+    report = one_pass.Report(click.echo, lambda line: printing.say(f"error: {line}"))
+    trio.run(functools.partial(one_pass.sync, settings, values.invocation(), report))
+    return report.exit_code
+
+
+COMMANDS = (sync,)

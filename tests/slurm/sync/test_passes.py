@@ -1,0 +1,195 @@
+"""`sync` with a real Gitea, sshd and Slurm."""
+
+import shutil
+
+import pytest
+
+import slurmgate
+from tests.support.labs import eventually
+
+extended = pytest.mark.extended
+REPORT = (
+    '<testsuite><testcase classname="a" name="test_@owner_#1">'
+    '<failure message="[x](http://example.org) &lt;img src=x&gt;"/></testcase></testsuite>'
+)
+
+
+def test_a_push_and_an_approved_fork_each_get_their_status(synced):
+    command = "echo only-in-the-log; cp result.txt report.xml"
+    passing = '<testsuite><testcase name="fine"/></testsuite>'
+    config = synced.suite("unit", command=command, more='junit = ["report.xml"]')
+    tip = synced.push("tip", config + synced.suite("manual", on=()), {"result.txt": passing})
+    approved = synced.approved("approved", {"result.txt": REPORT})
+    other = synced.project.propose({"name": "other"})
+    synced.project.approve(other, by="reader")
+
+    dry = synced.sync("--dry-run").stdout
+    assert dry.count("would run unit as") == 2
+    assert (synced.states(tip), synced.site.jobs()) == ({}, [])
+    assert not synced.site.root.exists()
+
+    synced.sync()
+    assert synced.states(tip) == synced.states(approved.head) == {"unit": "pending"}
+    assert "pending" in synced.comment(approved)
+    synced.settle()
+
+    assert synced.states(tip) == {"unit": "success"}
+    assert synced.states(approved.head) == {"unit": "failure"}
+    assert (synced.states(other.head), len(synced.site.jobs())) == ({}, 2)
+    comment = synced.comment(approved)
+    assert "only-in-the-log" not in comment
+    page = synced.project.gitea.http.post(
+        "/markdown", json={"Text": comment, "Mode": "comment"}, auth=("owner", synced.project.token)
+    ).text
+    assert "test_" in page
+    assert "<img" not in page
+    assert 'href="http://example.org' not in page
+    assert "/owner" not in page
+    (evidence,) = synced.state.glob(f"sync/*/evidence/{synced.key(tip)}")
+    assert slurmgate.verify(evidence, allow_unsigned=True).source.sha == tip
+
+
+@extended
+def test_a_lane_goes_on_with_no_folder_and_no_usable_config(synced):
+    config = synced.suite("build", on=()) + synced.suite("gpu", more='needs = ["build"]')
+    config += synced.suite("bad", more='gpus = "many"')
+    tip = synced.push("tip", config)
+    failing = synced.approved("failing", {"fail": ""})
+    synced.sync()
+    assert synced.states(tip) == {"build": "pending", "gpu": "pending", "bad": "error"}
+
+    broken = synced.push("broken", "[suites")
+    late = synced.approved("late")
+    shutil.rmtree(synced.state)
+    synced.settle(expect=2)
+    assert synced.states(tip) == {"build": "success", "gpu": "success", "bad": "error"}
+    assert synced.states(failing.head) == {"build": "failure", "gpu": "error", "bad": "error"}
+    for sha in (broken, late.head):
+        assert [s["status"] for s in synced.project.statuses(sha)] == ["error"] * 3
+        assert "not valid TOML" in synced.statuses(sha)["gpu"]["description"]
+
+    synced.push("mended", config)
+    synced.settle()
+    assert synced.states(late.head)["gpu"] == "success"
+    ran = [f"{name} {suite}" for name in ("late", "mended", "tip") for suite in ("build", "gpu")]
+    assert synced.starts() == ["failing build", *ran]
+
+
+@extended
+def test_a_new_head_or_a_close_cancels_that_run_and_no_other(synced):
+    first_tip = synced.push("tip", synced.suite("unit"), {"hold": ""})
+    moved, closed, kept = (synced.approved(name) for name in ("moved", "closed", "kept"))
+    synced.sync()
+    eventually(synced.starts)
+    old_head = moved.head
+    synced.project.update(moved, {"name": "unapproved"})
+    synced.project.close(closed)
+    second_tip = synced.push("second")
+    assert synced.sync("--dry-run").stdout.count("would cancel") == 2
+
+    synced.sync()
+    assert "new head" in synced.statuses(old_head)["unit"]["description"]
+    assert "closed" in synced.comment(closed)
+    assert synced.states(old_head) == synced.states(closed.head) == {"unit": "error"}
+    going = {f"slurmgate-{synced.key(sha)}" for sha in (first_tip, second_tip, kept.head)}
+    assert {job["name"] for job in synced.site.live_jobs()} == going
+
+    synced.release()
+    synced.settle()
+    for sha in (first_tip, second_tip, kept.head):
+        assert synced.states(sha) == {"unit": "success"}
+    assert synced.states(moved.head) == {}
+
+
+@extended
+def test_only_a_new_approval_runs_a_commit_again(synced):
+    synced.push("tip", synced.suite("unit"))
+    pull = synced.approved("pull")
+    synced.sync()
+    eventually(lambda: len(synced.starts()) == 2 and not synced.site.live_jobs())
+    gc = ["gc", *synced.site.connection, "--older-than", "0s"]
+    assert " run " not in synced.site.cli(*gc).stdout  # sync has yet to see their ends
+    synced.settle()
+    assert synced.site.cli(*gc).stdout.count(" run ") == 2
+
+    for lost in (synced.state, synced.site.root):
+        shutil.rmtree(lost)
+        synced.settle()
+        assert synced.starts() == ["pull unit", "tip unit"]
+        assert synced.states(pull.head) == {"unit": "success"}
+
+    synced.project.approve(pull)
+    synced.sync()
+    assert synced.states(pull.head) == {"unit": "pending"}
+    synced.settle()
+    assert synced.starts() == ["pull unit", "pull unit", "tip unit"]
+    assert synced.states(pull.head) == {"unit": "success"}
+    assert synced.key(pull.head) in synced.comment(pull)
+
+
+@extended
+def test_it_keeps_to_max_active_also_when_passes_overlap(synced):
+    synced.push("tip", synced.suite("unit", on=["pull_request"]), {"hold": ""})
+    pulls = [synced.approved(name) for name in "abc"]
+    states = (synced.state, synced.state, synced.site.folder / "another")
+    for command in [synced.spawn("--max-active", 2, state=state) for state in states]:
+        command.wait(0)
+    assert "waits for a place" in synced.sync("--max-active", 2).stdout
+    assert [bool(synced.states(pull.head)) for pull in pulls] == [True, True, False]
+    assert len(synced.site.jobs()) == 2
+
+    synced.release()
+    synced.settle("--max-active", 2)
+    assert synced.starts() == ["a unit", "b unit", "c unit"]
+
+
+@extended
+def test_a_run_that_the_cluster_has_lost_ends_in_an_error(synced):
+    tip = synced.push("tip", synced.suite("unit"), {"hold": ""})
+    synced.sync()
+    eventually(synced.starts)
+    shutil.rmtree(synced.site.root)
+    synced.settle()
+    assert "lost" in synced.statuses(tip)["unit"]["description"]
+    assert (synced.states(tip), synced.starts()) == ({"unit": "error"}, ["tip unit"])
+    assert not synced.site.live_jobs()
+
+
+@extended
+@pytest.mark.parametrize("secrets", ["", 'secrets = ["API_KEY"]'])
+def test_a_retry_is_made_by_a_later_pass(synced, secrets):
+    synced.env["API_KEY"] = "a-long-secret-value"
+    tip = synced.push("tip", synced.suite("unit", more=f"retries = 1\n{secrets}"), {"hold": ""})
+    synced.sync()
+    eventually(synced.starts)
+    (job,) = synced.site.live_jobs()
+    synced.site.lab.run("scontrol", "requeue", job["id"], admin=True)
+    synced.release()
+    synced.settle()
+    assert synced.starts() == ["tip unit"] * 2
+    assert {s["status"] for s in synced.project.statuses(tip)[:-1]} == {"pending"}
+    assert synced.states(tip) == {"unit": "success"}
+
+
+@extended
+def test_a_scheduler_that_takes_no_job_holds_up_no_pass(synced):
+    refusal = "sbatch: error: QOSMaxSubmitJobPerUserLimit"
+    synced.site.shim("sbatch", f"echo '{refusal}' >&2; exit 1")
+    tip = synced.push("tip", synced.suite("unit"))
+    synced.sync()
+    assert (synced.states(tip), synced.site.jobs()) == ({"unit": "pending"}, [])
+    (synced.site.lab.bin_dir / "sbatch").unlink()
+    synced.settle()
+    assert (synced.states(tip), synced.starts()) == ({"unit": "success"}, ["tip unit"])
+
+
+@extended
+def test_a_commit_that_cannot_be_staged_stops_no_other(synced):
+    synced.push("tip", synced.suite("unit", on=["pull_request"]))
+    pointer = f"version https://git-lfs.github.com/spec/v1\noid sha256:{'0' * 64}\nsize 5\n"
+    broken = synced.approved("broken", {".gitattributes": "*.bin filter=lfs\n", "a.bin": pointer})
+    sound = synced.approved("sound")
+    synced.settle()
+    assert synced.states(broken.head) == {"unit": "error"}
+    assert "a.bin" in synced.comment(broken)
+    assert (synced.states(sound.head), synced.starts()) == ({"unit": "success"}, ["sound unit"])
