@@ -7,7 +7,7 @@ import pytest
 import slurmgate
 from tests.support.labs import eventually
 
-extended = pytest.mark.extended
+pytestmark = pytest.mark.extended
 REPORT = (
     '<testsuite><testcase classname="a" name="test_@owner_#1">'
     '<failure message="[x](http://example.org) &lt;img src=x&gt;"/></testcase></testsuite>'
@@ -49,7 +49,6 @@ def test_a_push_and_an_approved_fork_each_get_their_status(synced):
     assert slurmgate.verify(evidence, allow_unsigned=True).source.sha == tip
 
 
-@extended
 def test_a_lane_goes_on_with_no_folder_and_no_usable_config(synced):
     config = synced.suite("build", on=()) + synced.suite("gpu", more='needs = ["build"]')
     config += synced.suite("bad", more='gpus = "many"')
@@ -75,7 +74,6 @@ def test_a_lane_goes_on_with_no_folder_and_no_usable_config(synced):
     assert synced.starts() == ["failing build", *ran]
 
 
-@extended
 def test_a_new_head_or_a_close_cancels_that_run_and_no_other(synced):
     first_tip = synced.push("tip", synced.suite("unit"), {"hold": ""})
     moved, closed, kept = (synced.approved(name) for name in ("moved", "closed", "kept"))
@@ -101,7 +99,6 @@ def test_a_new_head_or_a_close_cancels_that_run_and_no_other(synced):
     assert synced.states(moved.head) == {}
 
 
-@extended
 def test_only_a_new_approval_runs_a_commit_again(synced):
     synced.push("tip", synced.suite("unit"))
     pull = synced.approved("pull")
@@ -127,7 +124,6 @@ def test_only_a_new_approval_runs_a_commit_again(synced):
     assert synced.key(pull.head) in synced.comment(pull)
 
 
-@extended
 def test_it_keeps_to_max_active_also_when_passes_overlap(synced):
     synced.push("tip", synced.suite("unit", on=["pull_request"]), {"hold": ""})
     pulls = [synced.approved(name) for name in "abc"]
@@ -143,7 +139,6 @@ def test_it_keeps_to_max_active_also_when_passes_overlap(synced):
     assert synced.starts() == ["a unit", "b unit", "c unit"]
 
 
-@extended
 def test_a_run_that_the_cluster_has_lost_ends_in_an_error(synced):
     tip = synced.push("tip", synced.suite("unit"), {"hold": ""})
     synced.sync()
@@ -155,7 +150,6 @@ def test_a_run_that_the_cluster_has_lost_ends_in_an_error(synced):
     assert not synced.site.live_jobs()
 
 
-@extended
 @pytest.mark.parametrize("secrets", ["", 'secrets = ["API_KEY"]'])
 def test_a_retry_is_made_by_a_later_pass(synced, secrets):
     synced.env["API_KEY"] = "a-long-secret-value"
@@ -171,7 +165,6 @@ def test_a_retry_is_made_by_a_later_pass(synced, secrets):
     assert synced.states(tip) == {"unit": "success"}
 
 
-@extended
 def test_a_scheduler_that_takes_no_job_holds_up_no_pass(synced):
     refusal = "sbatch: error: QOSMaxSubmitJobPerUserLimit"
     synced.site.shim("sbatch", f"echo '{refusal}' >&2; exit 1")
@@ -183,7 +176,6 @@ def test_a_scheduler_that_takes_no_job_holds_up_no_pass(synced):
     assert (synced.states(tip), synced.starts()) == ({"unit": "success"}, ["tip unit"])
 
 
-@extended
 def test_a_commit_that_cannot_be_staged_stops_no_other(synced):
     synced.push("tip", synced.suite("unit", on=["pull_request"]))
     pointer = f"version https://git-lfs.github.com/spec/v1\noid sha256:{'0' * 64}\nsize 5\n"
