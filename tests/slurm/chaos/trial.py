@@ -209,7 +209,9 @@ class Trial:
         if blow == "scancel":
             return self._administer("scancel", *(job.id for job in live))
         if blow == "purged file":
-            (self.root / "runs" / self.key / "attempt-1/work" / PURGEABLE).unlink()
+            attempt = self.root / "runs" / self.key / "attempt-1"
+            packed = attempt.glob("sources/*")  # shards build their trees from these
+            next(packed, attempt / "work" / PURGEABLE).unlink()
             self._option.unlink()
             self._administer("scontrol", "release", ",".join(job.array for job in self.jobs()))
             return True

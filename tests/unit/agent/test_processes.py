@@ -91,7 +91,7 @@ def finish_short_of_processes(made, program, failures, confirm="true"):
     return made.spawn([python, "-c", SHORT_OF_PROCESSES, program, str(failures), *job]).wait()
 
 
-@pytest.mark.parametrize("program", ["cp", "sh", "true"], ids=["copy", "workload", "confirm"])
+@pytest.mark.parametrize("program", ["sh", "true"], ids=["workload", "confirm"])
 def test_a_failed_fork_is_tried_again(attempt, program):
     made = attempt("echo ran", shards=2)
     assert finish_short_of_processes(made, program, 4) == 0
