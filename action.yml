@@ -6,13 +6,23 @@ branding:
 
 inputs:
   mode:
-    description: run, which is the default, or submit, collect or cancel for a run that outlasts a runner.
+    description: run, which is the default; validate, for the gate alone; or submit, collect or cancel for a run that outlasts a runner.
   wait:
     description: How long collect waits before it fails and leaves the run going. The default is 5h.
   source-dir:
     description: The candidate's checkout. The default is the workspace.
   source-sha:
     description: The full commit to run. The default is that checkout's HEAD.
+  pull-request:
+    description: A pull request's number. Its head runs, if a comment approves that.
+  repository:
+    description: The clone address, for pull-request and post-status. The default is the workflow's own.
+  api-url:
+    description: The root of that repository's API.
+  forge-token:
+    description: The token for pull-request and post-status. It never reaches the job.
+  post-status:
+    description: true posts the verdict on source-sha, as the commit status slurmgate/SUITE.
   suite:
     description: A suite of slurmgate.toml, or several, one on each line.
   run-key:
@@ -54,6 +64,12 @@ outputs:
   still-going:
     description: true if the step left the run going, with no verdict yet.
     value: ${{ steps.finalize.outputs.still-going || steps.run.outputs.still-going }}
+  source-sha:
+    description: The commit that validate admitted.
+    value: ${{ steps.run.outputs.source-sha }}
+  comment-url:
+    description: The comment that approves that commit, if one does.
+    value: ${{ steps.run.outputs.comment-url }}
   job-id:
     description: The job's id.
     value: ${{ steps.finalize.outputs.job-id || steps.run.outputs.job-id }}
@@ -76,6 +92,21 @@ runs:
       id: install
       shell: bash
       run: exec bash "$GITHUB_ACTION_PATH/scripts/action/prepare.sh"
+
+    - name: Post a pending status
+      if: inputs.post-status != ''
+      shell: bash
+      env:
+        ACTION_HOME: ${{ steps.install.outputs.home }}
+        ACTION_POST_STATUS: ${{ inputs.post-status }}
+        ACTION_MODE: ${{ inputs.mode }}
+        ACTION_SOURCE_SHA: ${{ inputs.source-sha }}
+        ACTION_SUITE: ${{ inputs.suite }}
+        ACTION_REPOSITORY: ${{ inputs.repository }}
+        ACTION_API_URL: ${{ inputs.api-url }}
+        ACTION_RUN_URL: ${{ github.server_url }}/${{ github.repository }}/actions/runs/${{ github.run_id }}
+        SLURMGATE_FORGE_TOKEN: ${{ inputs.forge-token }}
+      run: exec "$ACTION_HOME/venv/bin/python" -I "$GITHUB_ACTION_PATH/scripts/action/status.py" begin
 
     - name: Write the SSH files
       if: inputs.ssh-config != '' || inputs.ssh-key != '' || inputs.ssh-certificate != '' || inputs.ssh-key-passphrase != '' || inputs.gateway-ssh-key != '' || inputs.known-hosts != ''
@@ -100,6 +131,9 @@ runs:
         ACTION_SOURCE_DIR: ${{ inputs.source-dir }}
         ACTION_SOURCE_SHA: ${{ inputs.source-sha }}
         ACTION_SUITE: ${{ inputs.suite }}
+        ACTION_PULL_REQUEST: ${{ inputs.pull-request }}
+        ACTION_REPOSITORY: ${{ inputs.repository }}
+        ACTION_API_URL: ${{ inputs.api-url }}
         ACTION_RUN_KEY: ${{ inputs.run-key }}
         ACTION_OUTPUT: ${{ inputs.output }}
         ACTION_BACKEND: ${{ inputs.backend }}
@@ -107,6 +141,7 @@ runs:
         ACTION_SSH_HOST: ${{ inputs.ssh-host }}
         ACTION_SSH_RENEW: ${{ inputs.ssh-renew }}
         ACTION_ARGUMENTS: ${{ inputs.arguments }}
+        SLURMGATE_FORGE_TOKEN: ${{ inputs.forge-token }}
         SLURMGATE_SIGNING_KEY: ${{ inputs.signing-key }}
       run: exec bash "$GITHUB_ACTION_PATH/scripts/action/run.sh"
 
@@ -117,13 +152,30 @@ runs:
       id: finalize
       if: >-
         always() && steps.install.outputs.installed == 'true'
-        && inputs.mode != 'collect' && inputs.mode != 'cancel'
+        && inputs.mode != 'validate' && inputs.mode != 'collect' && inputs.mode != 'cancel'
         && (inputs.mode != 'submit' || steps.run.outcome != 'success')
       shell: bash
       env:
         ACTION_HOME: ${{ steps.install.outputs.home }}
         SLURMGATE_SIGNING_KEY: ${{ inputs.signing-key }}
       run: exec bash "$GITHUB_ACTION_PATH/scripts/action/slurmgate.sh" finalize --cancel-if-active
+
+    - name: Post the verdict
+      if: always() && steps.install.outputs.installed == 'true' && inputs.post-status != ''
+      shell: bash
+      env:
+        ACTION_HOME: ${{ steps.install.outputs.home }}
+        ACTION_POST_STATUS: ${{ inputs.post-status }}
+        ACTION_MODE: ${{ inputs.mode }}
+        ACTION_SOURCE_SHA: ${{ inputs.source-sha }}
+        ACTION_SUITE: ${{ inputs.suite }}
+        ACTION_REPOSITORY: ${{ inputs.repository }}
+        ACTION_API_URL: ${{ inputs.api-url }}
+        ACTION_RUN_URL: ${{ github.server_url }}/${{ github.repository }}/actions/runs/${{ github.run_id }}
+        ACTION_RUN_OUTCOME: ${{ steps.run.outcome }}
+        ACTION_EVIDENCE: ${{ steps.finalize.outputs.evidence-path || steps.run.outputs.evidence-path }}
+        SLURMGATE_FORGE_TOKEN: ${{ inputs.forge-token }}
+      run: exec "$ACTION_HOME/venv/bin/python" -I "$GITHUB_ACTION_PATH/scripts/action/status.py" end
 
     - name: Remove the SSH files
       if: always() && steps.install.outputs.home != ''

@@ -17,29 +17,37 @@ refuse() {
 mode=${ACTION_MODE:-run}
 case $mode in
 run) command=(run) ;;
+validate) command=(validate) ;;
 submit) command=(run --detach) ;;
 collect) command=(resume "--wait=${ACTION_WAIT:-5h}") ;;
 cancel) command=(finalize --cancel-if-active) ;;
-*) refuse "The input mode must be run, submit, collect or cancel." ;;
+*) refuse "The input mode must be run, submit, collect, cancel or validate." ;;
 esac
 [[ $mode == collect || -z ${ACTION_WAIT:-} ]] || refuse "The input wait needs mode: collect."
-if [[ ${command[0]} != run ]]; then
+if [[ $mode == collect || $mode == cancel ]]; then
     [[ -n ${ACTION_RUN_KEY:-} ]] || refuse "mode: $mode needs the run-key that mode: submit put out."
-    [[ -z ${ACTION_SOURCE_DIR:-}${ACTION_SOURCE_SHA:-}${ACTION_SUITE:-} ]] ||
-        refuse "mode: $mode finds its run by run-key. Leave out source-dir, source-sha and suite."
+    [[ -z ${ACTION_SOURCE_DIR:-}${ACTION_SOURCE_SHA:-}${ACTION_PULL_REQUEST:-}${ACTION_SUITE:-} ]] ||
+        refuse "mode: $mode finds its run by run-key. Leave out source-dir, source-sha, pull-request and suite."
 fi
 
-# Matrix legs share the run's id and attempt, and legs of a called workflow even their index.
-unique=$(od -An -N4 -tx1 /dev/urandom | tr -d ' \n')
-key=${ACTION_RUN_KEY:-gh-$GITHUB_RUN_ID-$GITHUB_RUN_ATTEMPT-$unique}
-add --run-key "$key"
-# Now, so that a later job can cancel the run however this step ends. slurmgate refuses other keys.
-if [[ -n ${GITHUB_OUTPUT:-} && $key =~ ^[[:graph:]]+$ ]]; then
-    echo "run-key=$key" >>"$GITHUB_OUTPUT"
+if [[ $mode != validate ]]; then
+    # Matrix legs share the run's id and attempt, and legs of a called workflow even their index.
+    unique=$(od -An -N4 -tx1 /dev/urandom | tr -d ' \n')
+    key=${ACTION_RUN_KEY:-gh-$GITHUB_RUN_ID-$GITHUB_RUN_ATTEMPT-$unique}
+    add --run-key "$key"
+    # Now, so that a later job can cancel the run however this step ends. slurmgate refuses other keys.
+    if [[ -n ${GITHUB_OUTPUT:-} && $key =~ ^[[:graph:]]+$ ]]; then
+        echo "run-key=$key" >>"$GITHUB_OUTPUT"
+    fi
+    add --output "${ACTION_OUTPUT:-$RUNNER_TEMP/slurmgate-evidence/$key}"
 fi
-add --output "${ACTION_OUTPUT:-$RUNNER_TEMP/slurmgate-evidence/$key}"
 add --source-dir "${ACTION_SOURCE_DIR:-}"
 add --source-sha "${ACTION_SOURCE_SHA:-}"
+if [[ -n ${ACTION_PULL_REQUEST:-} ]]; then
+    add --pull-request "$ACTION_PULL_REQUEST"
+    add --repository "${ACTION_REPOSITORY:-}"
+    add --api-url "${ACTION_API_URL:-}"
+fi
 while read -r suite; do
     add --suite "${suite%$'\r'}"
 done <<<"${ACTION_SUITE:-}"

@@ -30,6 +30,7 @@ _STORED = (
     ("leftover", layout.BUILT_CACHES, _LEFTOVER),
     ("leftover", layout.RUNS, _LEFTOVER),
 )
+_APPROVED_SCOPE = re.compile(r"approved-[0-9a-f]{32}$")
 _PAGE = 5000
 _PAGE_BYTES = 1 << 20
 
@@ -121,14 +122,20 @@ def remove_run(root: str, key: str, nonce: str) -> bool:
 
 
 def list_stored(root: str) -> List[Dict[str, Any]]:
-    """List cached sources, images, and the leftovers of interrupted work."""
+    """List cached sources, images, pull requests' scopes, and the leftovers of interrupted work."""
+    in_scopes = [
+        (kind, "/".join((layout.SCOPES, scope, folder)), pattern)
+        for scope in _names(root + "/" + layout.SCOPES)
+        for kind, folder, pattern in _STORED
+        if folder == layout.IMAGES
+    ]
     stored = []
-    for kind, folder, pattern in _STORED:
+    for kind, folder, pattern in (*_STORED, *in_scopes, ("scope", layout.SCOPES, _APPROVED_SCOPE)):
         for name in filter(pattern.match, _names(root + "/" + folder)):
             path = "{}/{}/{}".format(root, folder, name)
             with contextlib.suppress(OSError):
                 status = files.status(path)
-                if kind != "leftover" and not stat.S_ISREG(status.st_mode):
+                if kind not in ("leftover", "scope") and not stat.S_ISREG(status.st_mode):
                     continue
                 idle = time.time() - status.st_mtime
                 stored.append({"kind": kind, "path": path, "size": status.st_size, "idle": idle})
@@ -138,5 +145,5 @@ def list_stored(root: str) -> List[Dict[str, Any]]:
 def _names(folder: str) -> List[str]:
     try:
         return files.names(folder)
-    except FileNotFoundError:
+    except (FileNotFoundError, NotADirectoryError):
         return []

@@ -1,5 +1,6 @@
 """The commands that inspect a commit, a cluster or its runs, and `gc`."""
 
+import os
 import time
 from typing import TYPE_CHECKING, Any
 
@@ -29,14 +30,20 @@ def validate(as_json: bool, **flags: Any) -> None:
     """
     from slurmgate.cli import printing, values
     from slurmgate.controller import offline
+    from slurmgate.report.ci import write_step
 
     source = offline.validate(values.request(flags), values.invocation(), values.cluster(flags))
+    outputs = {"source-sha": source.sha, "comment-url": source.comment_url or ""}
+    for problem in write_step(os.environ, outputs):
+        printing.say(f"warning: {problem}")
     if as_json:
         printing.print_json(source)
     else:
         click.echo(
             printable(f"{source.sha} is admitted: {source.admission} {source.branch or ''}".strip())
         )
+        if source.comment_url:
+            click.echo(printable(f"{source.approver} approved it in {source.comment_url}"))
         if source.left_out:
             click.echo(f"Not staged: {source.left_out}")
 

@@ -12,6 +12,9 @@ from slurmgate.model.text import printable
 @click.command()
 @options.option("--gitlab", None, "Write a GitLab job, not a GitHub workflow.", variable=False)
 @options.option(
+    "--pull-requests", None, "Write the workflow that tests approved pull requests.", variable=False
+)
+@options.option(
     "--from",
     "REPOSITORY@SHA",
     "Where CI gets slurmgate: OWNER/NAME on GitHub, an https address on GitLab.",
@@ -21,7 +24,9 @@ from slurmgate.model.text import printable
 @options.option(
     "--branch", "NAME", "The reviewed branch. The default is the repository's own.", variable=False
 )
-def init(gitlab: bool | None, origin: str | None, branch: str | None) -> None:
+def init(
+    gitlab: bool | None, pull_requests: bool | None, origin: str | None, branch: str | None
+) -> None:
     """Write a starter slurmgate.toml and CI workflow.
 
     A file that exists is left as it is.
@@ -33,7 +38,10 @@ def init(gitlab: bool | None, origin: str | None, branch: str | None) -> None:
     """
     from slurmgate.config import starter
 
-    system = starter.GITLAB if gitlab else starter.GITHUB
+    if gitlab and pull_requests:
+        raise click.UsageError("--pull-requests is for GitHub. On GitLab, use run --approved-by.")
+    github = starter.PULL_REQUESTS if pull_requests else starter.GITHUB
+    system = starter.GITLAB if gitlab else github
     started = starter.initialise(Path(), system, origin=origin, branch=branch)
     for name in started.written:
         click.echo(printable(f"Wrote {os.path.relpath(started.root / name)}"))

@@ -5,18 +5,21 @@ import re
 import subprocess
 from pathlib import Path
 
-from attrs import frozen
+from attrs import evolve, frozen
 
 from slurmgate import shipped
+from slurmgate.config import project
 from slurmgate.config.starter_suites import recipe_for
 from slurmgate.model.errors import InputError
 from slurmgate.model.programs import child_environment
 from slurmgate.model.text import printable
 from slurmgate.source.git import git_program
+from slurmgate.source.repository import read_start, unreadable
 
 _COMMIT = "@[0-9a-f]{40}"
 _NO_COMMIT = "@" + "0" * 40
 _BRANCH = re.compile(r"(?!-)(?!.*\.\.)[^\s~^:?*\[\\]{1,200}")
+_PLAIN_NAME = re.compile(r"[\w .-]+")  # so that it is no expression in a workflow
 _SMOKE_SUITE = "# This suite only proves"
 _MAX_PIPELINE_BYTES = 1 << 20
 
@@ -42,6 +45,12 @@ GITHUB = CiSystem(
     form="OWNER/REPOSITORY@SHA",
     settings="the secrets SLURM_SSH_CONFIG, SLURM_SSH_KEY and SLURM_KNOWN_HOSTS, and the variable",
     start="start the workflow Slurm from the Actions tab",
+)
+PULL_REQUESTS = evolve(
+    GITHUB,
+    example="github-pull-requests.yml",
+    path=".github/workflows/slurm-pull-requests.yml",
+    start="comment `/ok to test FULL_SHA` on a pull request",
 )
 GITLAB = CiSystem(
     example="gitlab-ci.yml",
@@ -91,8 +100,12 @@ def initialise(
             system.placeholder, origin or system.placeholder
         ),
     }
-    written = tuple(name for name, text in files.items() if _create(root / name, text))
     steps = []
+    if system is PULL_REQUESTS:
+        suite = json.dumps(_first_suite(root, files["slurmgate.toml"]), ensure_ascii=False)
+        files[workflow] = files[workflow].replace('suite: "smoke"', f"suite: {suite}")
+        steps.append(f"In {workflow}, check that {suite} is the suite for pull requests.")
+    written = tuple(name for name, text in files.items() if _create(root / name, text))
     if workflow in written and origin is None:
         steps.append(f"In {workflow}, fill in WHERE SLURMGATE COMES FROM, as {system.form}.")
     if workflow == _GITLAB_INCLUDE:
@@ -114,6 +127,18 @@ def _default_branch(root: Path) -> str:
         return remote.removeprefix("refs/remotes/origin/")
     usual = (n for n in ("main", "master") if _git(root, "show-ref", f"refs/heads/{n}"))
     return next(usual, "") or _git(root, "branch", "--show-current") or "main"
+
+
+def _first_suite(root: Path, starter: str) -> str:
+    """Name the first suite of the project's own config, or else of the one that init writes."""
+    try:
+        data = read_start(root / project.FILE, project.MAX_CONFIG + 1)
+    except OSError as error:
+        raise unreadable(root / project.FILE, error) from None
+    suites = project.parse(starter.encode() if data is None else data).suites
+    if not (name := next((name for name in suites if _PLAIN_NAME.fullmatch(name)), None)):
+        raise InputError(f"{project.FILE} has no suite for the workflow to run. Write one first.")
+    return name
 
 
 def _has_other_pipeline(root: Path) -> bool:

@@ -141,9 +141,12 @@ async def _remove_stored(
     }
     waiting = (suite.plan.workload.image for run in unfinished for suite in run.suites.values())
     wanted = {image.reuse for image in (*images.values(), *waiting) if image}
+    plans = [run.record.plan for run in unfinished]
+    plans += [suite.plan for run in unfinished for suite in run.suites.values()]
+    wanted |= {plan.source.scope.name for plan in plans if plan}
     # An image that was touched since an unfinished run began may be the one that it is running in.
     oldest = max((time.time() - run.record.created_at + 300 for run in images), default=0)
-    least_idle = dict.fromkeys(("source", "pass", "timings"), older_than)
+    least_idle = dict.fromkeys(("source", "pass", "timings", "scope"), older_than)
     least_idle["image"] = max(older_than, oldest)
     stored: list[_Stored] = await workspace.agent.ask(list[_Stored], "list_stored", workspace.root)
     unused = [
@@ -157,4 +160,7 @@ async def _remove_stored(
     unused += sources[: cache.excess([item.size for item in sources], workspace.cache_size)]
     for item in () if dry_run else unused:
         await workspace.agent.do("remove", item.path)
-    return [Removal(printable(item.kind), printable(item.name), item.size) for item in unused]
+    return [
+        Removal(printable(i.kind), printable(i.name), None if i.kind == "scope" else i.size)
+        for i in unused
+    ]

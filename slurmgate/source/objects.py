@@ -135,8 +135,9 @@ def missing(repository: Repository, what: str, excludable: bytes = b"") -> Refus
 
 def not_mirrored(what: str, path: bytes) -> RefusedError:
     return RefusedError(
-        f"{what} {shown(path)} cannot be staged: `sync` and `serve` fetch only the repository "
-        f"itself, since a commit could name any address for the rest. {advice_to_exclude(path)}"
+        f"{what} {shown(path)} cannot be staged: slurmgate fetches only the repository itself, "
+        "since a commit could name any address for the rest. With --pull-request, --source-dir can "
+        f"name a checkout that has it. {advice_to_exclude(path)}"
     )
 
 

@@ -51,7 +51,7 @@ class Repository:
         return bool(read_start(self.common_dir / "shallow", 1))
 
     def is_mirror(self) -> bool:
-        """Whether `sync` or `serve` fetched this. That only chooses the advice in a message."""
+        """Whether slurmgate itself fetched this. That only chooses the advice in a message."""
         return os.path.exists(self.common_dir / MIRROR_MARK)
 
     def object_folders(self) -> list[Path]:

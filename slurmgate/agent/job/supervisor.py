@@ -254,6 +254,8 @@ class ShardSupervisor:
     def _variables(self) -> Dict[str, str]:
         cache = layout.scoped(self._attempt.root, self._spec.scope) + "/" + layout.CACHE
         os.makedirs(files.native(cache), mode=0o700, exist_ok=True)
+        if self._spec.scope:
+            files.touch(os.path.dirname(cache))  # gc removes a pull request's once it is long idle
         variables = dict(self._spec.variables, **self._secrets)
         variables["SLURMGATE_JOB_CACHE"] = cache
         variables["SLURMGATE_JOB_SHARD"] = str(self._attempt.shard)
