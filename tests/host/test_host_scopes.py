@@ -51,3 +51,22 @@ def test_an_approved_commit_reads_reviewed_caches_and_writes_only_its_own(host):
     for flag in ("--allow-approved", "--allow-unreviewed"):
         source = json.loads(host.cli(*verify, flag).stdout)["source"]
         assert (source["admission"], source["approver"]) == ("approved", "maria")
+
+
+@pytest.mark.extended
+def test_gc_removes_an_idle_scope_but_not_one_with_a_run(host):
+    host.configure(CONFIG, {"deps.txt": "one\n"})
+    run(host, "reviewed")
+    run(host, "idle", *change(host, {"a": "a"}))
+    [idle] = (host.root / "scopes").iterdir()
+    busy = change(host, {"b": "b"})
+    host.start("echo at-work; sleep 600", "--suite=unit", *busy).wait_for("at-work")
+    [kept] = set((host.root / "scopes").iterdir()) - {idle}
+    (image := kept / "images" / ("a" * 64)).parent.mkdir()
+    image.touch()
+
+    assert "approved-" not in host.cli("gc", *host.connection).text
+    assert idle.name in host.cli("gc", *host.connection, "--older-than=0").text
+
+    assert list((host.root / "scopes").iterdir()) == [kept]
+    assert (host.root / "cache/reviewed").exists() and not image.exists()

@@ -210,3 +210,19 @@ def test_an_image_is_built_and_entered_with_the_tree_in_scratch(site, configure)
     run(site, "passed")
     assert (site.output / "artifacts/out").read_text() == "/workspace\n"
     assert not list(disk.iterdir())
+
+
+@pytest.mark.extended
+def test_an_approved_commits_image_serves_no_other_commit(site, configure):
+    configure(suite=f'command = "{INSIDE}"\nconfine = false')
+    first, second = site.repo.commit({"a": "a"}), site.repo.commit({"b": "b"})
+    digest = run(site, "passed", source_sha=first, approved_by="maria")["image"]["sha256"]
+    assert [path.parts[-4] for path in site.root.rglob(f"images/{digest}")] == ["scopes"]
+
+    def reuse(key, **fields):
+        return {"run_key": key, "output": site.folder / key, "reuse_image_sha": digest, **fields}
+
+    run(site, "passed", **reuse("same", source_sha=first, approved_by="maria"))
+    for fields in (reuse("reviewed"), reuse("other", source_sha=second, approved_by="maria")):
+        with pytest.raises(RefusedError, match=digest):
+            run(site, "refused", **fields)

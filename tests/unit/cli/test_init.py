@@ -7,7 +7,7 @@ import yaml
 
 import slurmgate
 from slurmgate import shipped
-from slurmgate.config.starter import GITHUB, GITLAB, initialise
+from slurmgate.config.starter import GITHUB, GITLAB, PULL_REQUESTS, initialise
 from tests.support.repos import Repo
 
 SHA = "1234567890" * 4
@@ -61,3 +61,22 @@ def test_the_gitlab_timeouts_leave_room_for_after_script():
     job = yaml.safe_load(shipped.example(GITLAB.example))["slurm"]
     parts = [job["variables"][f"RUNNER_{part}_TIMEOUT"] for part in ("SCRIPT", "AFTER_SCRIPT")]
     assert sum(int(part.removesuffix("m")) for part in parts) < int(job["timeout"][:-1])
+
+
+@pytest.mark.parametrize(("config", "suite"), [(None, "smoke"), ("\ufeff[suites.gpu]\r\n", "gpu")])
+def test_the_workflow_for_pull_requests_names_the_projects_suite(repo, config, suite):
+    if config:
+        repo.commit({"slurmgate.toml": config})
+    initialise(repo.path, PULL_REQUESTS, origin=f"acme/gate@{SHA}")
+    check, run = yaml.safe_load((repo.path / PULL_REQUESTS.path).read_text())["jobs"].values()
+    assert check["steps"][1]["uses"] == run["steps"][1]["uses"] == f"acme/gate@{SHA}"
+    assert run["steps"][1]["with"]["suite"] == suite
+    assert "secrets" not in str(check) and set(check["permissions"].values()) == {"read"}
+    assert not any("ref" in step.get("with", {}) for step in check["steps"] + run["steps"])
+
+
+def test_a_config_with_no_suite_gets_no_workflow_for_pull_requests(repo):
+    repo.commit({"slurmgate.toml": "[slurm]\n"})
+    with pytest.raises(slurmgate.InputError, match="no suite"):
+        initialise(repo.path, PULL_REQUESTS)
+    assert not repo.git("status", "--porcelain")

@@ -69,4 +69,5 @@ def test_each_secret_reaches_only_the_steps_that_need_it():
     for name in ("ssh-config", *keys, "known-hosts"):
         assert readers(name) == ["Write the SSH files"]
     assert readers("signing-key") == ["Run", "Finalize"]
+    assert readers("forge-token") == ["Post a pending status", "Run", "Post the verdict"]
     assert all(map(readers, ACTION["inputs"]))
