@@ -12,7 +12,9 @@
 name: Slurm for pull requests
 
 on:
-  issue_comment:
+  # zizmor warns of every workflow with this trigger, since many run what a stranger wrote. Add no
+  # step that runs the pull request's code, or that puts the comment's text into a script.
+  issue_comment: # zizmor: ignore[dangerous-triggers]
     types: [created]
 
 permissions: {}

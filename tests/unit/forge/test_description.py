@@ -1,4 +1,4 @@
-"""What the client sends, and what the stand-in answers, agree with GitHub's published description."""
+"""What the client sends, and what the stand-in answers, agree with GitHub's own description."""
 
 from datetime import UTC, datetime
 
