@@ -12,7 +12,7 @@ from slurmgate.model.errors import InputError, SlurmgateError
 from slurmgate.model.result import Outcome
 
 
-def verdict(evidence: str, sha: str, step_passed: bool) -> tuple[str, str]:
+def verdict(evidence: str, sha: str, suite: str, step_passed: bool) -> tuple[str, str]:
     """Return a state and its description. `success` needs the step and sealed evidence to agree."""
     if not evidence:
         return "error", "The run did not begin. See the workflow's log."
@@ -25,8 +25,9 @@ def verdict(evidence: str, sha: str, step_passed: bool) -> tuple[str, str]:
         return "error", "The evidence cannot be verified. See the workflow's log."
     if result.passed and not step_passed:
         return "error", "The run passed, but its step did not. See the workflow's log."
-    state = {Outcome.PASSED: "success", Outcome.FAILED: "failure"}.get(result.outcome, "error")
-    return state, f"{result.outcome}: {result.reason}"
+    own = next((each for each in result.suites if each.name == suite), result)
+    state = {Outcome.PASSED: "success", Outcome.FAILED: "failure"}.get(own.outcome, "error")
+    return state, f"{own.outcome or 'not run'}: {own.reason}"
 
 
 def post(moment: str, variables: Mapping[str, str]) -> None:
@@ -37,16 +38,18 @@ def post(moment: str, variables: Mapping[str, str]) -> None:
         return
     if given("POST_STATUS").lower() != "true":
         raise InputError("The input post-status must be true or false.")
-    sha, suite = given("SOURCE_SHA"), given("SUITE")
-    if not (sha and suite) or given("MODE") not in ("", "run"):
+    sha, suites = given("SOURCE_SHA"), given("SUITE").splitlines()
+    if not (sha and suites) or given("MODE") not in ("", "run"):
         raise InputError("The input post-status needs source-sha, suite and mode: run.")
-    state, description = "pending", "Waiting for the cluster"
-    if moment == "end":
-        state, description = verdict(given("EVIDENCE"), sha, given("RUN_OUTCOME") == "success")
     address = forge.locate(given("REPOSITORY") or None, given("API_URL") or None, variables)
-    status = forge.CommitStatus(f"slurmgate/{suite}", state, description, given("RUN_URL") or None)
     with forge.connect(address, variables.get(forge.TOKEN_VARIABLE)) as client:
-        client.post_status(sha, status)
+        for suite in filter(None, map(str.strip, suites)):
+            state, words = "pending", "Waiting for the cluster"
+            if moment == "end":
+                step_passed = given("RUN_OUTCOME") == "success"
+                state, words = verdict(given("EVIDENCE"), sha, suite, step_passed)
+            link = given("RUN_URL") or None
+            client.post_status(sha, forge.CommitStatus(f"slurmgate/{suite}", state, words, link))
 
 
 if __name__ == "__main__":

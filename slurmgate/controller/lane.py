@@ -24,7 +24,7 @@ from slurmgate.controller.lane_cancel import cancel_lane
 from slurmgate.controller.lane_suite import Manner, Supplies
 from slurmgate.controller.recorder import Recorder
 from slurmgate.controller.resume import follow_existing
-from slurmgate.model.errors import InputError, KeyInUseError, RefusedError
+from slurmgate.model.errors import InfrastructureError, InputError, KeyInUseError, RefusedError
 from slurmgate.model.events import Notice, Notify, Phase
 from slurmgate.model.observations import Cause, Stop
 from slurmgate.model.plan import Lane, LaneSuite
@@ -49,11 +49,11 @@ async def run(
     signing_key = trust.parse_signing_key(request.signing_key)
     new_recorder = functools.partial(_new_recorder, context, request, key, on_event)
 
-    # 1. Admit the commit once, and check every suite. This uses no network.
+    # 1. Admit the commit once, and check every suite. Only a forge may be asked, and no cluster.
     try:
         suites = await context.admit_lane(request, key)
         backend = context.backend(suites[0].cluster)
-    except RefusedError:
+    except (RefusedError, InfrastructureError):
         recorder = new_recorder([], None)
         async with recorder.sealing():  # so that a refusal leaves evidence too
             recorder.save_launch()

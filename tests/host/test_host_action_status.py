@@ -66,3 +66,22 @@ def test_it_begins_as_pending_and_only_if_it_is_asked_to(github):
         with pytest.raises(InputError, match="post-status"):
             posted(github, OTHER, "begin", **bad)
     assert posted(github, OTHER, "begin")["state"] == "pending"
+
+
+@pytest.mark.extended
+def test_each_suite_of_an_approved_lane_gets_its_own_status(github, host):
+    commands = {"build": "true", "lint": "false", "gpu": "true"}
+    tables = [f'[suites.{n}]\nconfine = false\ncommand = "{c}"\n' for n, c in commands.items()]
+    sha = host.configure("".join(tables) + 'needs = ["lint"]\n')
+    github.approve(github.propose(sha))
+    flags = ["--suite=build", "--suite=gpu", "--pull-request=1", *github.flags]
+    host.run(None, *flags, env=github.env, expect=1)
+
+    posted(github, sha, suite="build\r\nlint\n\ngpu\n", evidence=host.output, run_outcome="failure")
+
+    assert host.result()["source"]["approver"] == "writer"
+    assert [(each["context"], each["state"]) for each in github.statuses[sha]] == [
+        ("slurmgate/build", "success"),
+        ("slurmgate/lint", "failure"),
+        ("slurmgate/gpu", "error"),
+    ]
