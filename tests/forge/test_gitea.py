@@ -91,3 +91,31 @@ def test_own_branches_are_told_from_forks_and_from_pushes_for_review(project, pu
     assert (approval.approver, approval.comment_url) == ("writer", comment["html_url"])
     project.close(own)
     assert own.number not in [each.number for each in forge.open_pull_requests()]
+
+
+def test_the_scopes_that_the_manual_names_are_enough(gitea, tmp_path):
+    project = gitea.project(Repo.create(tmp_path / "repo"), private=True)
+    pull = project.propose({"a": "a"})
+    project.approve(pull)
+    status = CommitStatus("slurmgate/unit", "pending")
+    with project.connect(gitea.new_token("owner", "read:repository", "read:issue")) as forge:
+        assert forge.approval(pull.number, Rules()).sha == pull.head
+        with pytest.raises(InfrastructureError, match="403"):
+            forge.post_status(pull.head, status)
+    with project.connect(gitea.new_token("owner", "write:repository", "read:issue")) as forge:
+        forge.post_status(pull.head, status)
+        assert forge.statuses(pull.head) == {status.context: status}
+
+
+def test_an_approval_ends_with_its_authors_permission(gitea, project, forge):
+    pull = project.propose({"d": "d"})
+    gitea.add_user("leaver")
+    project.api("PUT", "/collaborators/leaver", {"permission": "write"})
+    project.approve(pull, by="leaver")
+    assert forge.approval(pull.number, Rules()).approver == "leaver"
+    project.api("DELETE", "/collaborators/leaver")
+    with pytest.raises(RefusedError, match="no write permission"):
+        forge.approval(pull.number, Rules())
+    gitea.api("DELETE", "/admin/users/leaver", by="admin")
+    with pytest.raises(RefusedError, match="a bot"):  # it is shown as Gitea's own actors are
+        forge.approval(pull.number, Rules())
