@@ -38,11 +38,20 @@ def with_slurmgate(site, seconds=0, flags=()):
     )
 
 
-def by_hand(site, seconds=0, disk=None):
+def timed_run(site, **names):
+    """The seconds that a run of the site's suite takes, whether or not it has a job."""
+    began = time.monotonic()
+    command = site.start(None, **names)
+    assert command.process.wait() == 0, command.stderr
+    return time.monotonic() - began
+
+
+def by_hand(site, seconds=0, disk=None, job=None):
     """On a `disk` the tree is left, so that its removal is not counted against the script."""
     name = f"by-hand-{secrets.token_hex(4)}"
     remote, output = (disk or site.lab.home) / name, site.folder / name
-    argv = [_SCRIPT, site.ssh_config, site.lab.ssh_host, remote, output, _JOB.format(seconds)]
+    job = job or _JOB.format(seconds)
+    argv = [_SCRIPT, site.ssh_config, site.lab.ssh_host, remote, output, job]
     try:
         return _timed(site, argv, output)
     finally:

@@ -70,12 +70,18 @@ def _is_own_group(gid: int) -> bool:
     return group.gr_name == name and set(group.gr_mem) <= {name}
 
 
-def list_runs(root: str, after: str) -> List[Dict[str, Any]]:
-    """List a page of runs in key order, each with the state of its last attempt."""
+def list_runs(root: str, after: str, brief: bool = False) -> List[Dict[str, Any]]:
+    """List a page of runs in key order, each with the state of its last attempt.
+
+    If `brief`, a run that has stored its last status is listed by that alone.
+    """
     page: List[Dict[str, Any]] = []
     room = _PAGE_BYTES
     for key in _names(root + "/" + layout.RUNS):
-        entry = _describe_run(root, key) if key > after and not key.startswith(".") else None
+        if key <= after or key.startswith("."):
+            continue
+        status = runs.last_status(layout.run(root, key)) if brief else None
+        entry = {"key": key, "idle": 0, "status": status} if status else _describe_run(root, key)
         if entry:
             size = len(json.dumps(entry))
             if size > _PAGE_BYTES:  # too large: the controller will ask for it separately

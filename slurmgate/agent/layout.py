@@ -31,6 +31,7 @@ ENDED_ENTRY = ".ended"
 RECORD = "run.json"  # the plan, its digest and a nonce
 STOP = "stop"  # mark: why nothing may start or continue; an attempt has one too
 COLLECTED = "collected"  # mark: a controller has stored the evidence of the run's end
+LAST_STATUS = "status.json"  # of a collected run: all that `list` needs, in one small file
 LEASE = "lease"  # touched by the controller; only its time counts
 CLOCK = "clock"  # touched by the job, to read the file server's time
 ATTEMPT = "attempt-"  # + number; appears complete, and only with a verified tree

@@ -3,12 +3,14 @@
 import contextlib
 import errno
 import os
+import stat
 import time
 from typing import Any, Dict, Optional
 
 from . import drafts, files, layout
 
 MAX_RECORD = 1 << 20
+_MAX_STATUS = 64 << 10
 
 # The agent's own text, which each attempt gets a copy of. The server sets it.
 program = b""
@@ -89,6 +91,28 @@ def _fill(draft: str, contents: Dict[str, str]) -> None:
         files.create(draft + "/" + name, data)
     files.remove(layout.note(draft, layout.STAGED_NOTE))
     files.mark(layout.note(draft, layout.STAGED_NOTE), repr(time.time()))
+
+
+def mark_collected(run_folder: str, status: bytes = b"") -> None:
+    files.mark(run_folder + "/" + layout.COLLECTED, "yes")
+    if status:
+        files.store(run_folder + "/" + layout.LAST_STATUS, status)
+
+
+def last_status(run_folder: str) -> Optional[str]:
+    """Read a collected run's status in few calls. A stale miss only costs a closer look."""
+    try:
+        path = files.native(run_folder + "/" + layout.LAST_STATUS)
+        descriptor = os.open(path, os.O_RDONLY | os.O_NOFOLLOW | os.O_NONBLOCK)
+        try:
+            found = os.fstat(descriptor)
+            usable = stat.S_ISREG(found.st_mode) and found.st_uid == os.getuid()
+            size = min(found.st_size, _MAX_STATUS)
+            return os.read(descriptor, size).decode("ascii", "replace") if usable else None
+        finally:
+            os.close(descriptor)
+    except OSError:
+        return None
 
 
 def idle_seconds(run_folder: str) -> float:

@@ -47,6 +47,7 @@ OPERATIONS: Dict[str, Operation] = {
         files.file_version,
         files.remove,
         runs.create_run,
+        runs.mark_collected,
         runs.read_run,
         runs.age_of_clock,
         runs.idle_seconds,

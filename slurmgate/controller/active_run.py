@@ -318,7 +318,7 @@ class ActiveRun:
                 await folder.note_verdict(result.outcome, result.reason)
             if stored and last and not self._retry_is_left():
                 await self._leave_for_later_runs(attempt, self._current[1])
-                await folder.run.mark_collected()
+                await folder.run.mark_collected(result)
 
     async def _leave_for_later_runs(self, attempt: Attempt, collection: Collection) -> None:
         """Store the run's pass and its tests' durations, unless a controller has done so."""

@@ -40,8 +40,10 @@ async def find_run(backend: Backend, key: str) -> RunFolder | None:
     return await (await backend.open(place)).find_for(backend.name, key) if place else None
 
 
-async def listed_runs(workspace: Workspace) -> list[ListedRun]:
-    return [run for run in await workspace.list_runs() if is_run_key(lane_of(run.key) or run.key)]
+async def listed_runs(workspace: Workspace, brief: bool = False) -> list[ListedRun]:
+    return [
+        run for run in await workspace.list_runs(brief) if is_run_key(lane_of(run.key) or run.key)
+    ]
 
 
 async def status(backend: Backend, key: str, since: float, read_reports: bool = True) -> Status:
@@ -143,6 +145,8 @@ def _ended(known: Status, judged: verdict.Verdict | None) -> Status:
 
 def _status_from_listing(listed: ListedRun, backend: str) -> Status | None:
     """The status of a run whose folder holds the scheduler's last word. None for any other."""
+    if (last := listed.last_status) and last.backend == backend:
+        return evolve(last.status, run_key=listed.key, reason=printable(last.status.reason))
     run, snapshot = listed.run, listed.last_attempt
     if run and run.is_reused and run.record.plan and run.record.plan.backend == backend:
         return _as_reused(run)
@@ -183,7 +187,7 @@ async def list_all(backend: Backend) -> list[Status]:
     async with answered_soon():
         live = await backend.live_keys()  # so that a silent scheduler fails once, and here
     if backend.keeps_workspace:
-        listed = await listed_runs(await permanent_workspace(backend))
+        listed = await listed_runs(await permanent_workspace(backend), brief=True)
     else:
         listed = [ListedRun(key, 0) for key in live]
     ended = (_status_from_listing(each, backend.name) for each in listed if each.key not in live)

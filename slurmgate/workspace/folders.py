@@ -15,6 +15,7 @@ from slurmgate.model.errors import InfrastructureError, InputError, OtherBackend
 from slurmgate.model.lane_keys import MAX_SUITES, lane_of, suite_key
 from slurmgate.model.observations import ExitRecord, Job, Snapshot, Stop
 from slurmgate.model.plan import Lane, LaneSuite, Plan, RunRecord
+from slurmgate.model.result import Result, Status
 from slurmgate.model.text import printable
 from slurmgate.workspace.agent_client import CALL_TIMEOUT, AgentClient
 from slurmgate.workspace.uploads import Uploads
@@ -24,6 +25,7 @@ DEFAULT_CACHE_SIZE = 5 << 30
 
 _LATEST_TIME = float(1 << 36)
 _MAX_RUNS = 100_000
+_STATUS_FORMAT = 1
 
 
 @frozen
@@ -49,6 +51,16 @@ class _ListingRow:
     idle: float
     run: _StoredRun | None = None
     last: _Watched | None = None
+    status: str | None = None
+
+
+@frozen
+class LastStatus:
+    """What `list` shows of a collected run. Like the rest of its folder, it is not signed."""
+
+    format: int
+    backend: str
+    status: Status
 
 
 @frozen(eq=False)
@@ -98,12 +110,12 @@ class Workspace:
             key, await self.agent.ask(_StoredRun, "create_run", *arguments, payload=payload)
         )
 
-    async def list_runs(self) -> list["ListedRun"]:
+    async def list_runs(self, brief: bool = False) -> list["ListedRun"]:
         """List all runs under the root, hundreds of them in each round trip."""
         listed: list[ListedRun] = []
         page: list[_ListingRow]
         while page := await self.agent.ask(
-            list[_ListingRow], "list_runs", self.root, listed[-1].key if listed else ""
+            list[_ListingRow], "list_runs", self.root, listed[-1].key if listed else "", brief
         ):
             listed += map(self._listed, page)
             if len(listed) > _MAX_RUNS:
@@ -111,6 +123,10 @@ class Workspace:
         return listed
 
     def _listed(self, row: _ListingRow) -> "ListedRun":
+        if row.status:
+            with contextlib.suppress(ValueError):
+                if (stored := codec.loads(row.status, LastStatus)).format == _STATUS_FORMAT:
+                    return ListedRun(row.key, row.idle, last_status=stored)
         if row.run:
             with contextlib.suppress(InfrastructureError):
                 run = self._folder(row.key, row.run)
@@ -183,8 +199,24 @@ class RunFolder:
             await self.workspace.agent.ask(str, "mark", f"{self.path}/{layout.STOP}", str(stop))
         )
 
-    async def mark_collected(self) -> None:
-        await self.workspace.agent.do("mark", f"{self.path}/{layout.COLLECTED}", "yes")
+    async def mark_collected(self, result: Result | None = None) -> None:
+        """With the run's result, also store what `list` shows of it from now on."""
+        payload = b""
+        if result:
+            status = Status(
+                run_key=self.key,
+                state="ended",
+                outcome=result.outcome,
+                reason=result.reason,
+                suite=result.suite,
+                source=result.source,
+                created_at=self.record.created_at,
+                jobs=tuple(
+                    job for job in result.jobs if job.attempt > len(result.earlier_attempts)
+                ),
+            )
+            payload = codec.canonical(LastStatus(_STATUS_FORMAT, result.backend, status))
+        await self.workspace.agent.do("mark_collected", self.path, payload=payload)
 
     async def renew_lease(self) -> None:
         await self.workspace.agent.do("touch", f"{self.path}/{layout.LEASE}")
@@ -207,6 +239,7 @@ class ListedRun:
     idle: float  # seconds since a controller or a job last touched it
     run: RunFolder | None = None  # None if it is damaged, or too large for the listing
     last_attempt: Snapshot | None = None
+    last_status: LastStatus | None = None  # in a brief listing, in place of all but the key
 
 
 @frozen(eq=False)
