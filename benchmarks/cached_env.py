@@ -14,7 +14,7 @@ _NEEDED = ("tomli", "wheel", "setuptools-scm[toml]", "pytest-benchmark", "covera
 # pluggy's own tests take a second. This one stands for the GPU's work.
 _LONG_TEST = f"import time\n\ndef test_long():\n    time.sleep({SECONDS})\n"
 # The script's tree has no .git to take a version from.
-_BY_HAND = """export {} SETUPTOOLS_SCM_PRETEND_VERSION=7.7.0
+_BY_HAND = """export {} SETUPTOOLS_SCM_PRETEND_VERSION=1.99.0
 python3 -m venv .env && .env/bin/pip install --quiet . pytest pytest-benchmark coverage &&
 .env/bin/python -m pytest && date +ended=%s.%N"""
 
@@ -31,7 +31,7 @@ def measure(lab, folder):
         (lab.bin_dir / "python3").write_text(f'#!/bin/sh\nexec {python} "$@"\n')
         (lab.bin_dir / "python3").chmod(0o755)
         site.repo.commit({name: data for name, data in files.items() if not generated.search(name)})
-        site.repo.git("tag", "--annotate", "--message=release", "7.7.0")
+        site.repo.git("tag", "--annotate", "--message=release", "1.99.0")
         site.cli("init", "--branch", "main")
         _merge(site, {"slurmgate.toml": (site.repo.path / "slurmgate.toml").read_text()})
         site.run(None, *flags, key="first", output=folder / "first")

@@ -233,7 +233,7 @@ class ActiveRun:
     async def stage_retry(self, plan: Plan, number: int) -> bool:
         """Stage the next attempt with no checkout. False if only a repeated `run` can."""
         assert self._run
-        if plan.workload.secrets or not self.backend.keeps_workspace:
+        if plan.workload.secrets or plan.inputs or not self.backend.keeps_workspace:
             return False
         launch = self.backend.launch(plan)
         self.notify(Phase("stage"))

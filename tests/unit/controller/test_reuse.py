@@ -16,6 +16,7 @@ from slurmgate.evidence.keys import PublicKey
 from slurmgate.model import codec
 from slurmgate.model.clusters import Slurm
 from slurmgate.model.errors import InputError
+from slurmgate.model.plan import Input
 from slurmgate.model.request import Invocation, Request
 from slurmgate.model.reuse import PassFiles
 from slurmgate.workspace import jobfiles
@@ -76,6 +77,13 @@ def test_all_that_is_tested_is_in_the_key(project):
     project.repo.git("remote", "add", "origin", "another/repository")
     keys.append(project.key())
     assert len(set(keys)) == len(keys)
+
+
+def test_the_artifacts_of_a_need_are_in_the_key(project):
+    prepared = project.prepare()
+    tree = _read_tree(prepared.source, (), None)
+    given = [(), *((Input(need, digest, 1, 1),) for need, digest in ("a1", "a2", "b1"))]
+    assert len({reuse.key_of(evolve(prepared.plan, inputs=i), tree, "here") for i in given}) == 4
 
 
 def test_each_scope_has_keys_of_its_own(project):
