@@ -68,7 +68,7 @@ def test_caches(target, offers):
 
 @pytest.mark.extended
 def test_an_approved_commit_gets_only_its_own_secrets(target, offers):
-    assert offers("approved commit with `confine = false`")
+    assert offers("[approved commit]")
     target.env |= {"DEPLOY_TOKEN": "for reviewed commits", "DATA_TOKEN": "for all commits"}
     target.add_suites(
         '[suites.unit]\nconfine = false\nsecrets = ["DEPLOY_TOKEN", "DATA_TOKEN"]\n'
