@@ -12,7 +12,7 @@ import itertools
 import os
 import sys
 import time
-from typing import Any, Dict, List
+from typing import Any, Dict, List, Optional
 
 from .. import artifacts, commands, files, jobspec, lanes, layout, pruning, staging, trees
 from ..manifest import ManifestEntry
@@ -193,9 +193,17 @@ class ShardSupervisor:
             argv = image.enter(argv, variables, built)
         if self._sidecar:
             return self._sidecar.run(self._spec.setup + argv, variables, attempt.workdir)
-        writable = [attempt.work, variables["SLURMGATE_JOB_CACHE"]]
-        folders = Folders(attempt.workdir, writable, [*built.values(), *inputs.values()])
+        folders = self._folders(variables, [*built.values(), *inputs.values()])
         return self._runner.run(self._spec.setup + argv, variables, folders=folders)
+
+    def _folders(self, variables: Dict[str, str], readable: List[str]) -> Optional[Folders]:
+        """Return what the command gets of slurmgate's folders, if it is confined."""
+        if not self._spec.confine:
+            return None
+        attempt = self._attempt
+        given = [attempt.folder + "/" + name for name in (layout.SCRIPT, layout.JOB_TIMINGS)]
+        writable = [attempt.work, variables["SLURMGATE_JOB_CACHE"]]
+        return Folders(attempt.workdir, writable, [*readable, *filter(files.exists, given)])
 
     def _inputs(self) -> Dict[str, str]:
         """Check the needs' artifacts, and return the variable that names their folder."""
@@ -210,8 +218,7 @@ class ShardSupervisor:
         """Have every command from now on run in a sandbox, or else refuse to go on."""
         attempt, spec, runner = self._attempt, self._spec, self._runner
         guard = layout.numbered(attempt.folder, layout.BASH_ENV, attempt.shard)
-        given = [attempt.folder + "/" + name for name in (layout.SCRIPT, layout.JOB_TIMINGS)]
-        read = list(filter(files.exists, (*given, guard)))
+        read = [guard] if files.exists(guard) else []
         try:
             runner.sandbox = Sandbox(
                 attempt.root, attempt.tmp, spec.mounts, runner.inherited, spec.export[1:], read

@@ -153,3 +153,40 @@ def test_the_python_recipe_passes_with_its_cache(site, open_folder):
         assert result.passed, site.log(output)
         assert (result.workload["confine"], result.tests.total) == (True, 1)
         assert [cache["built"] for cache in site.result(output)["caches"]] == [number == 1]
+
+
+@pytest.mark.extended
+@pytest.mark.parametrize("scratch", [False, True], ids=["shared disk", "scratch"])
+def test_each_shard_reads_its_timings_and_inputs_and_no_build_does(site, open_folder, scratch):
+    open_folder.chmod(0o1777)
+    attempts = f"{site.root}/runs/*/attempt-1"
+    allowed = {
+        "read the timings": 'grep slow "$SLURMGATE_JOB_TIMINGS"',
+        "read an input": 'grep built "$SLURMGATE_JOB_INPUTS/build/dist/wheel"',
+    }
+    denied = {
+        "change the timings": 'chmod u+w "$SLURMGATE_JOB_TIMINGS"',
+        "change an input": 'chmod u+w "$SLURMGATE_JOB_INPUTS/build/dist/wheel"',
+        "add an input": 'touch "$SLURMGATE_JOB_INPUTS/more"',
+    }
+    if not scratch:
+        denied["see another shard"] = 'ls -d "../work-$((1 - SLURMGATE_JOB_SHARD))"'
+    build = {f"build with {n}": f"ls {attempts}/{n}" for n in ("timings.json", "inputs", "script")}
+    report = '<testsuite><testcase name="slow" time="9"/></testsuite>'
+    site.configure(
+        f"[caches.env]\nkey_files = ['deps']\nbuild = '''{tries(build)}'''\n"
+        "[suites.build]\nconfine = true\nartifacts = ['dist']\n"
+        "command = 'mkdir dist; echo built >dist/wheel'\n"
+        "[suites.unit]\nconfine = true\nneeds = ['build']\nscript = 'job'\nshards = 2\n"
+        "caches = ['env']\njunit = ['junit.xml']\n" + f"scratch = '{open_folder}'" * scratch,
+        {"job": f"{tries(allowed | denied)}\necho '{report}' >junit.xml\n", "deps": "one"},
+    )
+    site.run(None, "--suite=unit", key="earlier", output=site.folder / "earlier")
+    site.repo.commit({"deps": "two"})
+
+    site.run(None, "--suite=unit")
+
+    log = site.log(site.output / "suites/unit")
+    assert [log.count(f"{name}: worked") for name in allowed] == [2] * len(allowed)
+    assert [log.count(f"{name}: denied") for name in denied] == [2] * len(denied)
+    assert [log.count(f"{name}: denied") for name in build] == [1] * len(build)

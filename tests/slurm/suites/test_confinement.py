@@ -122,7 +122,8 @@ def test_what_the_promise_rules_out(
     assert ("**Confined:** yes" in (site.output / "summary.md").read_text()) == confine
 
 
-def test_nothing_left_in_the_tree_or_a_cache_leads_outside(site, own):
+@pytest.mark.parametrize("scratch", [False, pytest.param(True, marks=pytest.mark.extended)])
+def test_nothing_left_in_the_tree_or_a_cache_leads_outside(site, own, open_folder, scratch):
     """With a secret, reports are rewritten; with shards and fail_fast, the node reads them too."""
     report = '<testsuite><testcase name="outside-s3cr3t-value"/></testsuite>'
     as_account(site, f"echo '{report}' >{own}/report.xml; chmod 500 {own}")
@@ -137,9 +138,11 @@ def test_nothing_left_in_the_tree_or_a_cache_leads_outside(site, own):
         echo '<testsuite><testcase name="inside"/></testsuite>' >reports/real.xml
         echo real >out/real
     """
+    open_folder.chmod(0o1777)
     suite(
         site,
         script,
+        f'scratch = "{open_folder}"' * scratch,
         'caches = ["env"]\nsecrets = ["TOKEN"]\ngit = true\nshards = 2\nfail_fast = true',
         'junit = ["reports/**/*.xml"]\nartifacts = ["out", "linked/*", ".git/*"]',
         before=f"[caches.env]\nkey_files = ['README']\n"
@@ -153,7 +156,7 @@ def test_nothing_left_in_the_tree_or_a_cache_leads_outside(site, own):
     assert sorted(path.name for path in collected) == ["real", "real", "real.xml", "real.xml"]
     assert "outside-" not in "".join(p.read_text() for p in site.output.glob("*.*"))
     site.cli("gc", *site.connection, "--older-than=0s")
-    assert not [*site.root.glob("runs/*"), *site.root.glob("caches/*")]
+    assert not [*site.root.glob("runs/*"), *site.root.glob("caches/*"), *open_folder.iterdir()]
     assert as_account(site, state) == before
 
 
