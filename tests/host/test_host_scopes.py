@@ -1,6 +1,7 @@
 """What an approved commit shares with other runs, and what it does not."""
 
 import json
+from pathlib import Path
 
 import pytest
 
@@ -70,3 +71,14 @@ def test_gc_removes_an_idle_scope_but_not_one_with_a_run(host):
 
     assert list((host.root / "scopes").iterdir()) == [kept]
     assert (host.root / "cache/reviewed").exists() and not image.exists()
+
+
+def test_the_forges_token_is_in_no_process_of_the_job(host, github):
+    sha = host.configure("[suites.unit]\nconfine = false\n")
+    github.approve(github.propose(sha))
+    flags = ["--suite=unit", "--pull-request=1", *github.flags]
+    host.start("echo at-work; sleep 600", *flags, env=github.env).wait_for("at-work")
+    keeper, supervisor, *workload = host.processes()
+    assert workload
+    for pid, _ in (keeper, supervisor, *workload):
+        assert github.token.encode() not in Path(f"/proc/{pid}/environ").read_bytes()
