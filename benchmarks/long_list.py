@@ -50,10 +50,16 @@ def copy_run(site, count):
     """Copy the site's one run until there are `count`, each under a key of its own."""
     original = site.root / "runs" / site.key
     record = (original / "run.json").read_text()
-    for number in range(1, count):
-        copy = original.with_name(f"copy-{number}")
-        subprocess.run(["cp", "-a", original, copy], check=True)
+    (spare := site.root / "spare").mkdir()
+    copies = [original]
+    while len(copies) < count:  # they double, as hard links, with one cp each time
+        subprocess.run(["cp", "-al", *copies[: count - len(copies)], spare], check=True)
+        for made in list(spare.iterdir()):
+            copies.append(made.rename(original.with_name(f"copy-{len(copies)}")))
+    for copy in copies[1:]:
+        (copy / "run.json").unlink()
         (copy / "run.json").write_text(record.replace(site.key, copy.name))
+        (copy / "run.json").chmod(0o644)  # the lab's account may not be its owner
 
 
 def _list_once(site):
