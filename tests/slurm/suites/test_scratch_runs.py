@@ -119,3 +119,21 @@ def test_a_confined_workload_sees_only_its_own_tree_there(site, disk):
     configure(site, disk, f'{suite}mounts = ["{disk}"]')
     refused = site.run(None, key="mounted", output=site.folder / "mounted", expect=3)
     assert "holds the `scratch` folder" in refused.text
+
+
+@pytest.mark.extended
+def test_a_lane_passes_artifacts_from_one_scratch_tree_to_the_next(site, disk):
+    suites = """
+        command = "mkdir dist; echo 'echo built' > dist/tool; chmod +x dist/tool"
+        artifacts = ["dist"]
+        [suites.after]
+        extends = "unit"
+        needs = ["unit"]
+        command = "$SLURMGATE_JOB_INPUTS/unit/dist/tool; pwd"
+        artifacts = []
+    """
+    configure(site, disk, suites)
+    site.run(None, "--suite=after")
+
+    assert f"built\n{disk}/slurmgate-" in site.log(site.output / "suites/after")
+    assert not os.listdir(disk)
