@@ -13,7 +13,7 @@ from slurmgate.backends.connections import Connections
 from slurmgate.config import prepare
 from slurmgate.config.project import Project
 from slurmgate.config.workload import image_digest
-from slurmgate.controller import arguments, housekeeping, inspection, lane, preflight, probe
+from slurmgate.controller import arguments, housekeeping, inspection, lane
 from slurmgate.controller.context import Context
 from slurmgate.controller.finalize import finalize
 from slurmgate.controller.recorder import Recorder
@@ -217,6 +217,8 @@ class Controller:
 
         With `submit`, also run one tiny job. Cancelling the calling task cancels it.
         """
+        from slurmgate.controller import preflight, probe  # a run need not load these
+
         arguments.switches(submit=submit)
         if request is not None:
             arguments.request(request)

@@ -13,20 +13,11 @@ from slurmgate.backends.attempt import Attempt
 from slurmgate.backends.base import UnansweredError
 from slurmgate.backends.connections import Connections
 from slurmgate.backends.persistent import PersistentBackend
-from slurmgate.backends.slurm import (
-    ledger,
-    preflight,
-    prolog,
-    sacct,
-    sbatch,
-    sinfo,
-    states,
-    tracking,
-)
+from slurmgate.backends.site_checks import SiteChecks
+from slurmgate.backends.slurm import ledger, prolog, sacct, sbatch, sinfo, states, tracking
 from slurmgate.backends.slurm.ownership import Owner, job_name, keys_of
 from slurmgate.backends.slurm.programs import NotInstalledError, Programs
 from slurmgate.backends.slurm.scancel import Cancellation
-from slurmgate.backends.slurm.site_checks import SlurmSiteChecks
 from slurmgate.backends.slurm.squeue import Queue
 from slurmgate.backends.slurm.submitter import Submitter
 from slurmgate.model import warning_signal
@@ -173,9 +164,13 @@ class SlurmBackend(PersistentBackend):
         return keys_of(await self._scheduler(self._configured).queue.live_folders(states.is_live))
 
     async def preflight(self, resources: Resources) -> Sequence[Check]:
+        from slurmgate.backends.slurm import preflight  # a run need not load it
+
         return await preflight.check(*self._scheduler(resources), resources)
 
-    def site_checks(self, resources: Resources) -> SlurmSiteChecks:
+    def site_checks(self, resources: Resources) -> SiteChecks:
+        from slurmgate.backends.slurm.site_checks import SlurmSiteChecks
+
         return SlurmSiteChecks(self._scheduler(resources).programs)
 
     async def gpus(self) -> GpuReport:
