@@ -7,11 +7,11 @@ from collections import Counter
 import hypothesis
 
 from tests.simulation import promises
-from tests.simulation.schedules import schedules
+from tests.simulation.schedules import lane_schedules, schedules
 from tests.simulation.simulator import simulator
 
 
-def explore(play, count, seed):
+def explore(play, count, seed, drawn_from=schedules | lane_schedules):
     """How each schedule's last controller ended. Raises with the simplest that breaks a promise."""
     endings = Counter()
 
@@ -25,7 +25,7 @@ def explore(play, count, seed):
         phases=(hypothesis.Phase.generate, hypothesis.Phase.shrink),
         suppress_health_check=list(hypothesis.HealthCheck),
     )
-    @hypothesis.given(schedules)
+    @hypothesis.given(drawn_from)
     def keeps_promises(schedule):
         world = play(schedule)
         promises.check(world)

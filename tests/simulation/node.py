@@ -1,9 +1,10 @@
 """A job on its node: the real claim, lease and record, around a workload that only takes time."""
 
 import math
+from pathlib import Path
 
 import trio
-from attrs import define
+from attrs import define, field
 
 from slurmgate.agent import files, layout
 from slurmgate.agent.job.attempt import NOT_CHOSEN, JobAttempt
@@ -24,6 +25,7 @@ class Workload:
     began: float
     ended: float = math.inf
     code: int | None = None  # None unless it ran to its own end
+    inputs: dict[str, list[str]] = field(factory=dict)  # by need, the jobs that made its files
 
 
 async def supervise(world, task):
@@ -37,6 +39,8 @@ async def supervise(world, task):
     workload = Workload(task, attempt.spec.attempt, attempt.shard, trio.current_time())
     world.workloads.append(workload)
     files.store(layout.log(folder, attempt.shard, 0), b"working\n")
+    if world.needs:
+        _pass_files_on(attempt, workload)
     cause, confirmed = "signal", None
     with task.scope:
         interruption = await _work(attempt, workload)
@@ -56,6 +60,13 @@ async def supervise(world, task):
             attempt.stop(cause)
     world.disk_changed()
     return workload.code if cause == "exited" else _INTERRUPTED
+
+
+def _pass_files_on(attempt, workload):
+    for need in Path(attempt.folder, layout.INPUTS).glob("*"):
+        workload.inputs[need.name] = sorted(path.read_text() for path in need.rglob("made"))
+    Path(attempt.work).mkdir(exist_ok=True)
+    Path(attempt.work, "made").write_text(workload.task.id)
 
 
 async def _work(attempt, workload):

@@ -1,19 +1,85 @@
 """The four promises, each checked against what really happened in a world."""
 
 from collections import Counter
+from types import SimpleNamespace
 
-from slurmgate.model.result import Outcome
+from attrs import evolve
+
+from slurmgate.model.lane_keys import suite_key
+from slurmgate.model.result import Outcome, Part
 from tests.simulation.node import LOOK_EVERY
-from tests.simulation.world import FINALIZE_BUDGET
+from tests.simulation.world import FINALIZE_BUDGET, KEY
 
 _GITHUB_GRACE = 7.5
 _MOST_CALLS = 2000
 
 
 def check(world):
-    for promise in (once, own, gone, honest):
-        promise(world)
-    assert world.calls < _MOST_CALLS, "A controller went round in circles."
+    suites = {name: _world_of_suite(world, name) for name in world.needs}
+    for run in suites.values() or [world]:
+        for promise in (once, own, gone, honest):
+            promise(run)
+    if suites:
+        in_order(world, suites)
+        whole(world, suites)
+    assert world.calls < _MOST_CALLS * (len(suites) or 1), "A controller went round in circles."
+
+
+def _world_of_suite(world, name):
+    """A lane's suite is a run, of which each command's result says what a run's would."""
+
+    def is_own(task):
+        return f"/{suite_key(KEY, name)}/" in task.arguments[0]
+
+    def as_run(result):
+        if not (result and result.suites):
+            return result
+        (suite,) = (each for each in result.suites if each.name == name)
+        earlier = range(1, max((job.attempt for job in suite.jobs), default=1))
+        return evolve(
+            result,
+            outcome=suite.outcome or Outcome.UNKNOWN,
+            reason=suite.reason,
+            complete=suite.state in ("ended", "skipped"),
+            earlier_attempts=tuple(Part(n, Outcome.INFRASTRUCTURE, "") for n in earlier),
+        )
+
+    tasks = [task for task in world.scheduler.tasks if is_own(task)]
+    return SimpleNamespace(
+        plan=world.plan,
+        schedule=world.schedule,
+        scheduler=SimpleNamespace(tasks=tasks, trespasses=world.scheduler.trespasses),
+        workloads=[workload for workload in world.workloads if is_own(workload.task)],
+        processes=[evolve(each, result=as_run(each.result)) for each in world.processes],
+    )
+
+
+def in_order(world, suites):
+    """A suite is submitted only after its needs have passed, and gets the files of those jobs."""
+    for name, suite in suites.items():
+        for need in world.needs[name] if suite.scheduler.tasks else ():
+            first = min((t.submitted for t in suite.scheduler.tasks if not t.foreign), default=None)
+            if first is None:
+                continue
+            last = max((w.attempt for w in suites[need].workloads), default=0)
+            made = [w for w in suites[need].workloads if w.attempt == last]
+            codes = [w.code for w in made if w.task.ended_at <= first]
+            assert codes == [0] * world.plan.shards, f"Order: {name} came after {need}'s {codes}"
+            for workload in suite.workloads:
+                assert workload.inputs[need] == sorted(w.task.id for w in made), (
+                    "Order: wrong files"
+                )
+
+
+def whole(world, suites):
+    for process in world.processes:
+        if (result := process.result) and result.passed:
+            outcomes = {each.name: (each.state, each.outcome) for each in result.suites}
+            assert outcomes == dict.fromkeys(suites, ("ended", "passed")), f"Honest: {outcomes}"
+            assert result.complete, "Honest: the lane passed without its evidence"
+        if result and process.verb == "cancel":
+            late = [w.task.id for w in world.workloads if w.began > process.ended]
+            assert not late, f"Gone: {late} began after the lane was cancelled"
 
 
 def once(world):

@@ -1,6 +1,6 @@
 """What happens in one simulated run. A schedule's defaults are a run with no fault in it."""
 
-from attrs import frozen
+from attrs import evolve, frozen
 from hypothesis import strategies as st
 
 
@@ -29,13 +29,14 @@ class Fault:
 
 @frozen
 class Command:
-    verb: str  # run, resume, finalize, or cancel for `finalize --cancel-if-active`
+    verb: str  # run, resume, finalize, cancel, or poll for `resume --wait 0s`
     after: float = 0
     elsewhere: bool = False  # on a machine that has no record of the run
 
 
 @frozen(kw_only=True)
 class Schedule:
+    lane: str | None = None  # one of LANES
     shards: int = 1
     fail_fast: bool = False
     retries: int = 0
@@ -55,6 +56,12 @@ class Schedule:
     seed: int = 0  # for the order in which trio runs tasks that are ready together
 
 
+# Each suite's needs.
+LANES = {
+    "pair": {"a": (), "b": ()},
+    "chain": {"a": (), "b": ("a",), "c": ("b",)},
+    "diamond": {"a": (), "b": ("a",), "c": ("a",), "d": ("b", "c")},
+}
 ANSWERS = ("accepted", "late", "dropped", "forgotten", "rejected", "rejected_with_job")
 CONTROLLER_FAULTS = ("kill", "signal", "lost_request", "lost_reply", "outage")
 RACERS = ("racing_cancel", "racing_finalize", "racing_run")
@@ -106,4 +113,22 @@ schedules = st.builds(
     faults=_some(_faults, 4, least=1),
     then=_some(_commands, 2),
     seed=st.integers(0, 7),
+)
+
+# A lane makes more calls and takes longer, and most of its jobs must pass for the later to start.
+_quick = st.builds(Fate, queued=_one_of(0, 1), runs=_one_of(0, 1, 10))
+_lane_faults = st.builds(Fault, _kinds, st.just("call"), st.integers(1, 160), _lasts) | _faults
+_lane_commands = st.builds(
+    Command,
+    _one_of("run", "resume", "poll", "poll", "cancel", "finalize"),
+    _one_of(0, 3, 30, 500),
+    st.booleans(),
+)
+lane_schedules = st.builds(
+    evolve,
+    schedules,
+    lane=_one_of(*LANES),
+    fates=_some(_quick | _quick | _fates, 5, least=1),
+    faults=_some(_lane_faults, 3, least=1),
+    then=_some(_lane_commands, 3),
 )

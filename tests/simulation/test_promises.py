@@ -5,7 +5,7 @@ import pytest
 from slurmgate.model.result import Outcome
 from tests.simulation import promises
 from tests.simulation.campaign import explore
-from tests.simulation.schedules import NEIGHBOURS, Command, Fate, Fault, Schedule
+from tests.simulation.schedules import NEIGHBOURS, Command, Fate, Fault, Schedule, schedules
 
 
 def outcomes(play, **schedule):
@@ -16,7 +16,7 @@ def outcomes(play, **schedule):
 
 @pytest.mark.thorough
 def test_the_promises_hold_on_random_schedules(play):
-    endings = explore(play, count=250, seed=0)
+    endings = explore(play, count=250, seed=0, drawn_from=schedules)
     assert {"passed", "failed", "cancelled", "infrastructure", "killed"} <= set(endings)
 
 

@@ -4,22 +4,25 @@ import math
 from contextvars import ContextVar
 
 import trio
-from attrs import define, field
+from attrs import define, evolve, field
 
 from slurmgate.backends.slurm.ownership import Owner, Tag, job_name
+from slurmgate.config.lanes import SeveralSuitesError
+from slurmgate.controller import lane
 from slurmgate.controller.context import Context
 from slurmgate.controller.finalize import finalize
 from slurmgate.controller.records import Records
 from slurmgate.controller.resume import resume
-from slurmgate.controller.run import run
 from slurmgate.model.errors import SlurmgateError
 from slurmgate.model.events import ignore
+from slurmgate.model.lane_keys import suite_key
+from slurmgate.model.plan import Reports
 from slurmgate.model.request import Invocation, Request
 from slurmgate.model.result import Result
 from tests.simulation import node
 from tests.simulation.connection import Connection, KilledError
 from tests.simulation.scheduler import UID, Scheduler
-from tests.simulation.schedules import Command
+from tests.simulation.schedules import LANES, Command
 
 KEY = "ci-10"
 FINALIZE_BUDGET = 240
@@ -45,13 +48,27 @@ class Process:
 class AdmittedContext(Context):
     """Reads no git: every schedule runs the same commit."""
 
-    def __init__(self, prepared, tree, connection, records):
+    def __init__(self, prepared, tree, connection, records, needs):
         super().__init__(prepared.cluster, connection, Invocation(), records)
-        self.prepared, self.tree = prepared, tree
+        self.prepared, self.tree, self.needs = prepared, tree, needs
 
     async def admit(self, request, key):
         await trio.lowlevel.checkpoint()
+        if self.needs:
+            raise SeveralSuitesError
         return self.prepared
+
+    async def admit_lane(self, request, key):
+        plan = evolve(self.prepared.plan, reports=Reports(artifacts=("made*",)))
+        return [
+            evolve(
+                self.prepared,
+                plan=evolve(plan, suite=name, run_key=suite_key(key, name)),
+                needs=needs,
+                tree=self.tree,
+            )
+            for name, needs in self.needs.items()
+        ]
 
     async def read_tree(self, prepared):
         return self.tree
@@ -60,6 +77,7 @@ class AdmittedContext(Context):
 class World:
     def __init__(self, schedule, prepared, tree, folder):
         self.schedule, self.plan = schedule, prepared.plan
+        self.needs = LANES.get(schedule.lane, {})
         self._prepared, self._tree = prepared, tree
         self.processes, self.workloads = [], []
         self.next_change = trio.Event()
@@ -128,9 +146,12 @@ class World:
         current_process.set(process)
         machine = self._folder / ("there" if command.elsewhere else "here")
         records = Records(machine / "state")
-        context = AdmittedContext(self._prepared, self._tree, process.connection, records)
+        context = AdmittedContext(
+            self._prepared, self._tree, process.connection, records, self.needs
+        )
         try:
-            with trio.move_on_after(2 * self.plan.controller_timeout) as patience, process.scope:
+            longest = 2 * self.plan.controller_timeout * (len(self.needs) or 1)
+            with trio.move_on_after(longest) as patience, process.scope:
                 process.result = await self._call(context, command.verb, machine / "output")
             process.hung = patience.cancelled_caught
         except KilledError:
@@ -144,13 +165,20 @@ class World:
     async def _call(self, context, verb, output):
         if verb == "run":
             request = Request(output=output, detach=self.schedule.detach)
-            return await run(context, request, KEY, ignore)
-        if verb == "resume":
-            return await resume(context, KEY, output, None, None, ignore)
-        return await finalize(context, KEY, output, verb == "cancel", FINALIZE_BUDGET, None, ignore)
+            return await lane.run(context, request, KEY, ignore)
+        if verb in ("resume", "poll"):
+            wait = 0 if verb == "poll" else None
+            return await resume(
+                context, KEY, output, None, None, ignore, wait=wait, if_lane=lane.follow
+            )
+        cancel = verb == "cancel"
+        return await finalize(
+            context, KEY, output, cancel, FINALIZE_BUDGET, None, ignore, lane.finalize
+        )
 
     def _add_neighbour(self, kind):
         key = {"longer_key": f"{KEY}0", "shorter_key": KEY[:-1]}.get(kind, KEY)
+        key = suite_key(key, "b") if self.needs else key
         root = self._cluster.remote_root + ("-other" if kind == "other_root" else "")
         comment = Owner(UID, root).comment(key, Tag("0123456789abcdef", 1, 0))
         self.scheduler.add_foreign(
