@@ -12,7 +12,7 @@ from slurmgate.lab import Lab
 
 ROWS = (
     *("small_tree", "large_tree", "worktree", "confinement", "job_end", "imports"),
-    *("scheduler", "many_runs", "nfs_calls", "memory", "growth"),
+    *("scheduler", "many_runs", "lane", "nfs_calls", "memory", "growth"),
     *("cached_env", "same_tree", "even_shards", "long_list"),
 )
 _VERDICTS = {True: "yes", False: "NO", None: ""}

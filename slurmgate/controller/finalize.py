@@ -7,6 +7,7 @@ import trio
 from slurmgate.controller import records, trust, verdict
 from slurmgate.controller.active_run import ActiveRun
 from slurmgate.controller.context import Context
+from slurmgate.controller.lane_cancel import cancel_by_name
 from slurmgate.controller.recorder import Recorder
 from slurmgate.controller.resume import rejoin
 from slurmgate.evidence.folder import OutputFolder
@@ -134,6 +135,7 @@ async def _find(active: ActiveRun, cancel: bool) -> RunFolder | None:
         except InfrastructureError as error:
             if cancel and active.is_connected:
                 await active.backend.stop(active.key, None)
+                await cancel_by_name(active.key, active.backend)
             if not cancel or active.is_connected or trio.current_time() < began + _SLOW_LOGIN:
                 raise
             active.notify(Notice(f"{error} Trying again.", warning=True))

@@ -20,7 +20,7 @@ from slurmgate.controller.active_lane import ActiveLane
 from slurmgate.controller.active_run import ActiveRun
 from slurmgate.controller.context import Context
 from slurmgate.controller.finalize import wait_and_take_output
-from slurmgate.controller.lane_cancel import cancel_lane
+from slurmgate.controller.lane_cancel import cancel_by_name, cancel_lane
 from slurmgate.controller.lane_suite import Manner, Supplies
 from slurmgate.controller.recorder import Recorder
 from slurmgate.controller.resume import follow_existing
@@ -124,12 +124,14 @@ async def finalize(
     """`finalize`, once it has found a lane. If one step fails, the next is still taken."""
     recorder, stop = active.recorder, folder.stopped or Stop(Cause.FINALIZE)
 
-    # 1. Cancel every suite, if asked. This rests on nothing in the record but their names.
+    # 1. Cancel every suite, if asked. An altered record must not keep a job alive.
     if cancel:
         active.notify(Phase("stop"))
         with active.step(began + 0.6 * budget, "that the lane ended"):
             await cancel_lane(folder, active.backend, stop, active.notify)
             folder = evolve(folder, stopped=stop)
+            if not trust.is_intact_lane(folder):
+                await cancel_by_name(folder.key, active.backend)
 
     # 2. Collect and judge each suite, unless this machine has sealed the lane's evidence.
     lane, errors = trust.accept_stored_lane(folder, recorder), []

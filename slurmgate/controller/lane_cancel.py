@@ -7,6 +7,7 @@ from slurmgate.backends.attempt import Attempt
 from slurmgate.backends.base import Backend
 from slurmgate.model.errors import InfrastructureError
 from slurmgate.model.events import Notice, Notify, ignore
+from slurmgate.model.lane_keys import lane_of
 from slurmgate.model.observations import Stop
 from slurmgate.model.plan import LaneSuite
 from slurmgate.model.tasks import open_tasks
@@ -54,3 +55,12 @@ async def cancel_lane(lane: RunFolder, backend: Backend, stop: Stop, notify: Not
     if failures:
         raise failures[0]
     return never_began
+
+
+async def cancel_by_name(key: str, backend: Backend) -> None:
+    """Cancel the jobs of any suite under this key, for when no record can say which there are."""
+    live = await backend.live_keys() if backend.keeps_workspace else ()
+    async with open_tasks() as tasks:
+        for each in live:
+            if lane_of(each) == key:
+                tasks.start_soon(backend.stop, each, None)

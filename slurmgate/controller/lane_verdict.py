@@ -78,7 +78,7 @@ def of_status(
     suite: SuiteResult, status: Status, needs: Sequence[SuiteResult], stop: Stop | None
 ) -> SuiteResult:
     """A suite as `status` sees it. `stop` is the lane's."""
-    if not status.jobs and status.outcome is not Outcome.PASSED:
+    if status.state == "absent" or (status.outcome is Outcome.CANCELLED and not status.jobs):
         if held := held_back(suite, needs):
             return held
         if status.state == "absent":

@@ -48,7 +48,7 @@ def accept_stored_lane(folder: RunFolder, recorder: Recorder) -> Lane:
     """As `accept_stored_plan`. It also vouches for the plans of suites that have yet to start."""
     stored, lane, key = folder.record, folder.record.lane, recorder.signing_key
     assert lane
-    if lane.digest != stored.digest or not _is_well_formed(folder, lane):
+    if not is_intact_lane(folder):
         raise RefusedError(
             "The lane's record on the cluster does not match its digest. It was altered."
         )
@@ -62,8 +62,11 @@ def accept_stored_lane(folder: RunFolder, recorder: Recorder) -> Lane:
     return lane
 
 
-def _is_well_formed(folder: RunFolder, lane: Lane) -> bool:
-    """Whether each suite has its own key under the lane's, and comes after its needs."""
+def is_intact_lane(folder: RunFolder) -> bool:
+    """Whether the record has its digest, and each suite its own key and a place after its needs."""
+    lane = folder.record.lane
+    if lane is None or lane.digest != folder.record.digest:
+        return False
     earlier: set[str] = set()
     for key, suite in folder.suites.items():
         if suite.plan.run_key != key or not earlier.issuperset(suite.needs):

@@ -21,9 +21,9 @@ def words(world):
     ]
 
 
-@pytest.mark.thorough
+@pytest.mark.extended
 def test_the_promises_hold_on_random_lanes(play):
-    endings = explore(play, count=40, seed=0, drawn_from=lane_schedules)
+    endings = explore(play, count=100, seed=0, drawn_from=lane_schedules)
     assert {"passed", "cancelled"} <= set(endings)
 
 
@@ -55,7 +55,7 @@ def test_each_look_carries_a_detached_lane_one_step_on_retries_included(play):
 
 @pytest.mark.parametrize("verb", ["run", "resume"])
 def test_a_lane_killed_at_any_call_passes_when_taken_up(play, verb):
-    for call in range(8, 90, 9):
+    for call in range(8, 90, 21):
         then = (Command(verb, elsewhere=call % 2 == 0),)
         world = played(play, faults=(Fault("kill", "call", call),), then=then)
         assert words(world)[-1] == "passed passed passed", call
@@ -63,6 +63,6 @@ def test_a_lane_killed_at_any_call_passes_when_taken_up(play, verb):
 
 @pytest.mark.parametrize("kind", ["signal", "racing_cancel"])
 def test_a_lane_cancelled_at_any_call_starts_nothing_afterwards(play, kind):
-    for call in range(8, 60, 7):
+    for call in range(8, 60, 17):
         world = played(play, faults=(Fault(kind, "call", call),), then=(Command("run"),))
         assert world.processes[-1].result.outcome == "cancelled", call

@@ -15,6 +15,7 @@ from tests.support.site import ENDED
 
 DOUBLE_START, FOREIGN_CANCEL, ORPHAN = "double starts", "foreign cancels", "orphans"
 WRONG_TREE, FALSE_PASS, LEAK = "wrong trees", "false passes", "leaked secrets"
+EARLY_START = "starts without their need"
 LOST, CRASH = "runs lost to a survivable fault", "crashes and hangs"
 
 _GRACE = 45  # for a short lease to lapse, and for Slurm to end a job on a busy machine
@@ -45,6 +46,10 @@ def _double_start(trial, jobs):
     if max(in_attempt.values(), default=0) > 1 or max(in_run.values(), default=0) > allowed:
         return f"started as {starts}"
     return None
+
+
+def _early_start(trial, jobs):
+    return "failing need" in trial.faults and trial.workload.starts and "its need had failed"
 
 
 def _foreign_cancel(trial, jobs):
@@ -89,9 +94,11 @@ def _leak(trial, jobs):
         return None
     places = ["an argument list"] * trial.token_was_in_arguments
     places += ["a command's output" for command in trial.commands if trial.token in command.text]
-    for path in (*_files(trial.folder), *_files(trial.root / "runs" / trial.key)):
+    runs = trial.root / "runs"
+    folders = (trial.folder, runs / trial.key, *runs.glob(f"{trial.key}.*"))
+    for path in (path for folder in folders for path in _files(folder)):
         # With no controller left, the secret's own file may stay until finalize or gc.
-        if path.name != "secrets" or trial.faults.blow != "kill, lease":
+        if not path.name.startswith("secrets") or trial.faults.blow != "kill, lease":
             with contextlib.suppress(FileNotFoundError):
                 content = os.fsencode(path.readlink()) if path.is_symlink() else path.read_bytes()
                 places += [str(path)] * (trial.token.encode() in content)
@@ -99,7 +106,10 @@ def _leak(trial, jobs):
 
 
 def _lost(trial, jobs):
-    codes, right = _codes(trial), int("failing workload" in trial.faults)
+    codes, right = (
+        _codes(trial),
+        int("failing workload" in trial.faults or "failing need" in trial.faults),
+    )
     if 1 in codes and not right:
         return f"a good commit was said to have failed: the exit codes were {codes}"
     return trial.faults.owes_verdict and codes[-1:] != [right] and f"the exit codes were {codes}"
@@ -111,6 +121,7 @@ def _crash(trial, jobs):
 
 _CHECKS = {
     DOUBLE_START: _double_start,
+    EARLY_START: _early_start,
     FOREIGN_CANCEL: _foreign_cancel,
     ORPHAN: _orphan,
     WRONG_TREE: _wrong_tree,
@@ -136,6 +147,7 @@ def _files(top):
 
 def _leftovers(trial, history):
     name = f"slurmgate-{trial.key}"
-    own = (job for job in history if job.name == name and job.id not in trial.neighbours)
+    own = (job for job in history if job.name.partition(".")[0] == name)
+    own = (job for job in own if job.id not in trial.neighbours)
     live = [f"job {job.id} {job.state}" for job in own if job.state not in ENDED]
     return live + [f"process {pid}" for pid in trial.workload.processes]

@@ -1,6 +1,7 @@
 """Many trials on one lab, several at once, and the count of what they broke."""
 
 import contextlib
+import itertools
 import os
 import resource
 import signal
@@ -86,8 +87,9 @@ def repeat_in_guest():
 @click.option("--at-once", type=click.IntRange(1, 64), help="Runs at a time: 24, or 2 on NFS.")
 @click.option("--seed", type=int, default=1, help="Chooses the faults.")
 @click.option("--only", type=int, multiple=True, metavar="RUN", help="Repeat this run of the seed.")
+@click.option("--lanes", is_flag=True, help="Leave out the runs that are not lanes.")
 @click.option("--nfs", is_flag=True, help="In the guest of scripts/nfs, on NFS 3 and 4.2.")
-def main(runs, minutes, at_once, seed, only, nfs):
+def main(runs, minutes, at_once, seed, only, lanes, nfs):
     """Run real jobs under random faults, and count broken promises."""
     signal.signal(signal.SIGTERM, signal.default_int_handler)  # so that the lab is taken down
     if nfs and not in_guest():
@@ -100,7 +102,11 @@ def main(runs, minutes, at_once, seed, only, nfs):
         Lab.up(slurm_conf=SLURM_CONF) as lab,
     ):
         site = Cluster(lab, Path(folder), NFS_DISKS if nfs else ())
-        played = conduct(site, sorted({*only}) or range(1, runs + 1), seed, at_once, 60 * minutes)
+        wanted = (
+            n for n in itertools.count(1) if not lanes or "lane" in Trial(site, seed, n).faults
+        )
+        numbers = sorted({*only}) or list(itertools.islice(wanted, runs))
+        played = conduct(site, numbers, seed, at_once, 60 * minutes)
         report(played)
         starts = sum(len(trial.workload.starts) for trial in played)
         click.echo(

@@ -34,6 +34,8 @@ CONDITIONS = {
     "srun step": 0.1,
     "gc": 0.15,
     "plain finalize": 0.2,
+    "lane": 0.3,  # the workload is the suite `main`, which needs `build`, beside `other`
+    "failing need": 0.15,  # only in a lane
 }
 
 
@@ -53,6 +55,12 @@ class Faults:
         step = dice.choice([dice.choice(STEPS), dice.randint(1, 25), None])
         pause = Pause(dice.choice(["before", "after"]), step) if step else None
         preferred = dice.choice(["stuck", "refusing"])
+        if "lane" not in conditions:
+            conditions.discard("failing need")
+        elif pause and isinstance(step, int):
+            pause = pause._replace(step=dice.randint(1, 90))
+        elif pause:  # any of its suites may be the one that gets there
+            pause = pause._replace(skip=dice.randint(0, 2))
         if blow in (*SPOILING, OUTAGE):
             pause = None  # these need a job
         if blow == "preemption with grace" and dice.random() < 0.8:
@@ -81,7 +89,8 @@ class Faults:
 
     @property
     def is_retried(self):
-        return self.blow in SPOILING and "retries" in self and "detach" not in self
+        may_retry = "retries" in self and ("detach" not in self or "lane" in self)
+        return self.blow in SPOILING and may_retry
 
     @property
     def owes_verdict(self):

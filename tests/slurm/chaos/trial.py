@@ -17,7 +17,6 @@ from tests.support.site import ENDED
 
 _PARTITIONS = {"preemption": "spot", "preemption with grace": "spot-grace"}
 _POLL = 0.5 if in_guest() else 0.1  # a look costs the guest's one CPU dearly
-_RETRY_IS_STAGED = Pause("after", "materialize", skip=1)
 
 
 def until(condition, seconds=120):
@@ -33,6 +32,7 @@ class Trial:
         self.key = f"c-{number}"  # so c-1 is a prefix of c-10 and c-100
         self._dice = dice = random.Random(f"{seed}/{number}")
         self.faults = faults = faults or Faults.draw(dice)
+        self.run_key = f"{self.key}.main" if "lane" in faults else self.key  # the workload's
         self.commit = dice.choice(site.commits)
         self.disk = site.disks[number % len(site.disks)]
         # gc is told to keep nothing, which would let other runs' keys be used again.
@@ -47,7 +47,7 @@ class Trial:
         self.commands = []
         self._struck = set()
         self._requests = {}  # a file that a shim uses up, and its fault
-        self._option = Path(f"{site.root}.sbatch.{self.key}.option")
+        self._option = Path(f"{site.root}.sbatch.{self.run_key}.option")
         self._forgotten = Path(f"{site.root}.squeue/forget.{self.key}")
         self._relay = self._seat = self._gc = None
 
@@ -55,7 +55,7 @@ class Trial:
         return f"run {self.number} in {self.disk}: {self.faults}"
 
     def jobs(self):
-        named = (job for job in self.site.history() if job.name == f"slurmgate-{self.key}")
+        named = (job for job in self.site.history() if job.name == f"slurmgate-{self.run_key}")
         return [job for job in named if job.id not in self.neighbours]
 
     @property
@@ -65,6 +65,8 @@ class Trial:
             "shards": len({start.shard for start in starts}) > 1,
             "retries": any(not start.attempt.endswith("-1") for start in starts),
             "fallback": starts,
+            "lane": starts or self.workload.failed_builds,
+            "failing need": self.workload.failed_builds,
             "secret": self.token in self.workload.tokens,
             "srun step": self.workload.held,
             "failing workload": "3" in exits.values(),
@@ -81,7 +83,8 @@ class Trial:
             self._prepare(stack)
             stack.callback(lambda: [command.kill() for command in self.commands])
             meets_retry = faults.is_retried and "plain finalize" in faults
-            first = self._run(pause=_RETRY_IS_STAGED if meets_retry else faults.pause)
+            retry_is_staged = Pause("after", "materialize", skip=3 if "lane" in faults else 1)
+            first = self._run(pause=retry_is_staged if meets_retry else faults.pause)
             twins = []
             if "twin" in faults:
                 twins.append(self._run(self._dice.choice(["out", "twin"])))
@@ -111,14 +114,16 @@ class Trial:
         elif faults.blow == "purged file":
             self._option.write_text("--hold\n")
         for name in faults.conditions.intersection(SBATCH_FAULTS):
-            self._requests[Path(f"{site.root}.sbatch.{self.key}.{name.replace(' ', '-')}")] = name
+            self._requests[Path(f"{site.root}.sbatch.{self.run_key}.{name.replace(' ', '-')}")] = (
+                name
+            )
         for index in range(2 * ("failed queries" in faults)):
             self._requests[Path(f"{site.root}.squeue/fail.{self.key}.{index}")] = "failed queries"
         for request in self._requests:
             request.touch()
         if "neighbours" in faults:
             lab, held = site.lab, ("--parsable", "--hold", "--wrap=true")
-            for key in (self.key, f"{self.key}x"):
+            for key in (self.run_key, f"{self.key}x"):
                 comment = f"--comment=slurmgate:{key}:{'0' * 16}:{'0' * 16}:1:0"  # another root's
                 done = lab.run(lab.program("sbatch"), *held, f"-Jslurmgate-{key}", comment)
                 self.neighbours.append(done.stdout.strip())
@@ -209,7 +214,7 @@ class Trial:
         if blow == "scancel":
             return self._administer("scancel", *(job.id for job in live))
         if blow == "purged file":
-            attempt = self.root / "runs" / self.key / "attempt-1"
+            attempt = self.root / "runs" / self.run_key / "attempt-1"
             packed = attempt.glob("sources/*")  # shards build their trees from these
             next(packed, attempt / "work" / PURGEABLE).unlink()
             self._option.unlink()
@@ -248,6 +253,10 @@ class Trial:
         flags += ["--retries", int("retries" in faults)]
         flags += ["--secret", "TOKEN"] * ("secret" in faults)
         command = ("--", *self.workload.command)
+        if "lane" in faults:
+            variables = self.workload.variables | {"NEED_CODE": 3 * ("failing need" in faults)}
+            command = ("--suite=main", "--suite=other")
+            command += tuple(f"--env={name}={value}" for name, value in variables.items())
         if "detach" in faults:
             if self._spawn("run", *flags, "--detach", *command, output=output).process.wait() == 0:
                 self._struck.add("detach")

@@ -5,8 +5,24 @@ from pathlib import Path, PurePosixPath
 from typing import NamedTuple
 
 from tests.support.forked import Witness
+from tests.support.lanes import config
 
 PURGEABLE = "data/2/3"
+
+# `main` fails unless it is given the file that its own lane's build made.
+LANE = config(
+    build={
+        "command": 'if ((NEED_CODE)); then echo $$ >>"$STEM.unbuilt"; exit "$NEED_CODE"; fi; '
+        'echo "$STEM" >made',
+        "artifacts": ["made*"],
+    },
+    other="true",
+    main={
+        "command": 'grep -rqx "$STEM" "$SLURMGATE_JOB_INPUTS/build"; '
+        'exec bash workload.sh "$STEM" "$CODE" "$HOW"',
+        "needs": ["build"],
+    },
+)
 
 
 class Commit(NamedTuple):
@@ -39,6 +55,7 @@ def make_commits(repo):
             if name != "workload.sh":
                 tree |= {f"f {name}", f"d {PurePosixPath(name).parent}"}
         commits.append(Commit(repo.commit(files, executable=["workload.sh"]), frozenset(tree)))
+    repo.commit({"slurmgate.toml": LANE})  # the controller's; no candidate has it
     return commits
 
 
@@ -48,6 +65,11 @@ class Workload(Witness):
     def __init__(self, site, name, code=0, how="here"):
         super().__init__(site, name, code)
         self.command = ("bash", "workload.sh", self._stem, code, how)
+        self.variables = {"STEM": self._stem, "CODE": code, "HOW": how}  # for a lane
+
+    @property
+    def failed_builds(self):
+        return self._lines("unbuilt")
 
     @property
     def released(self):
