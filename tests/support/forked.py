@@ -26,7 +26,10 @@ from tests.support.site import Site
 
 _FORKS = multiprocessing.get_context("forkserver")
 _FORKS.set_forkserver_preload(
-    ["slurmgate.cli.execute", "slurmgate.backends.slurm.backend", "slurmgate.ssh.stream", __name__]
+    [
+        *("slurmgate.cli.execute", "slurmgate.sync.one_pass", "slurmgate.backends.slurm.backend"),
+        *("slurmgate.ssh.stream", __name__),
+    ]
 )
 _REAPING = threading.Lock()  # multiprocessing loses an exit code that two threads read at once
 

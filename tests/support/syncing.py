@@ -23,7 +23,11 @@ class Synced:
         self.notes.chmod(0o777)
         self.project = gitea.project(site.repo, private)
         self.state = site.folder / "state"
-        self.env = dict(self.project.env)
+        self.flags, self.env = self.project.flags, dict(self.project.env)
+
+    def through(self, relay):
+        """From now on, sync reaches the forge by this relay."""
+        self.flags = [flag.replace(self.project.gitea.url, relay.url) for flag in self.flags]
 
     def suite(self, name, on=("push", "pull_request"), more="", command=None):
         """It is not confined, so that it can leave its notes."""
@@ -42,10 +46,10 @@ class Synced:
         self.project.approve(pull)
         return pull
 
-    def spawn(self, *flags, state=None):
+    def spawn(self, *flags, state=None, **options):
         place = ["--branch", "main", "--state", state or self.state]
-        arguments = ["sync", *self.project.flags, *place, *self.site.connection, *flags]
-        return self.site.spawn(*arguments, cwd=self.site.folder, env=self.env)
+        arguments = ["sync", *self.flags, *place, *self.site.connection, *flags]
+        return self.site.spawn(*arguments, cwd=self.site.folder, env=self.env, **options)
 
     def sync(self, *flags, expect=0, **options):
         return self.spawn(*flags, **options).wait(expect)

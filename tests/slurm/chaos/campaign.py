@@ -16,7 +16,7 @@ from pathlib import Path
 import click
 
 from slurmgate.lab import Lab
-from tests.slurm.chaos import audit
+from tests.slurm.chaos import audit, sync_campaign
 from tests.slurm.chaos.cluster import SLURM_CONF, Cluster
 from tests.slurm.chaos.faults import BLOWS, CONDITIONS
 from tests.slurm.chaos.trial import Trial
@@ -89,9 +89,15 @@ def repeat_in_guest():
 @click.option("--only", type=int, multiple=True, metavar="RUN", help="Repeat this run of the seed.")
 @click.option("--lanes", is_flag=True, help="Leave out the runs that are not lanes.")
 @click.option("--nfs", is_flag=True, help="In the guest of scripts/nfs, on NFS 3 and 4.2.")
-def main(runs, minutes, at_once, seed, only, lanes, nfs):
+@click.option("--sync", is_flag=True, help="Make passes of sync against Gitea, and no other runs.")
+@click.option("--passes", type=click.IntRange(1, 5000), default=200, help="How many, with --sync.")
+def main(runs, minutes, at_once, seed, only, lanes, nfs, sync, passes):
     """Run real jobs under random faults, and count broken promises."""
     signal.signal(signal.SIGTERM, signal.default_int_handler)  # so that the lab is taken down
+    if sync and (nfs or only or lanes or at_once):
+        raise click.UsageError("--sync takes only --passes, --minutes and --seed.")
+    if sync:
+        sys.exit(sync_campaign.conduct(passes, minutes, seed))
     if nfs and not in_guest():
         sys.exit(repeat_in_guest())
     began, at_once = time.monotonic(), at_once or (2 if in_guest() else 24)
