@@ -35,6 +35,8 @@ inputs:
     description: Refuse any other account.
   ssh-host:
     description: The login host's alias. With ssh-config, the default is ci-slurm-login.
+  served:
+    description: Set it to true if the key is behind `slurmgate serve`. No checkout is needed then.
   arguments:
     description: More flags of the mode's command. Quotes group words, and nothing is expanded.
   ssh-config:
@@ -140,6 +142,7 @@ runs:
         ACTION_EXPECTED_UID: ${{ inputs.expected-uid }}
         ACTION_SSH_HOST: ${{ inputs.ssh-host }}
         ACTION_SSH_RENEW: ${{ inputs.ssh-renew }}
+        ACTION_SERVED: ${{ inputs.served }}
         ACTION_ARGUMENTS: ${{ inputs.arguments }}
         SLURMGATE_FORGE_TOKEN: ${{ inputs.forge-token }}
         SLURMGATE_SIGNING_KEY: ${{ inputs.signing-key }}

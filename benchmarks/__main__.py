@@ -11,7 +11,7 @@ import click
 from slurmgate.lab import Lab
 
 ROWS = (
-    *("small_tree", "large_tree", "worktree", "confinement", "job_end", "imports"),
+    *("small_tree", "large_tree", "worktree", "confinement", "job_end", "served", "imports"),
     *("scheduler", "many_runs", "lane", "nfs_calls", "memory", "growth"),
     *("cached_env", "same_tree", "even_shards", "long_list"),
 )

@@ -38,6 +38,13 @@ def with_slurmgate(site, seconds=0, flags=()):
     )
 
 
+def with_suite(site, connection):
+    """Run the only suite for the checkout's HEAD."""
+    key = f"bench-{secrets.token_hex(4)}"
+    flags = [*connection, "--run-key", key, "--output", site.folder / key]
+    return _timed(site, [*_SLURMGATE, "run", *flags], site.folder / key)
+
+
 def timed_run(site, **names):
     """The seconds that a run of the site's suite takes, whether or not it has a job."""
     began = time.monotonic()
@@ -95,11 +102,11 @@ def empty_cache(site):
         shutil.rmtree(site.root)
 
 
-def compared(measure, ours, theirs, most):
+def compared(measure, ours, theirs, most, rival="the script"):
     """A row for the ratio of two medians, which may be at most `most`."""
     ratio = statistics.median(ours) / statistics.median(theirs)
     value = f"**{ratio:.2f}**: {_spread(ours)} against {_spread(theirs)}"
-    return Row(measure, value, f"at most {most} of the script", ratio <= most)
+    return Row(measure, value, f"at most {most} of {rival}", ratio <= most)
 
 
 def _spread(seconds):

@@ -54,6 +54,11 @@ done <<<"${ACTION_SUITE:-}"
 add --backend "${ACTION_BACKEND:-}"
 add --expected-uid "${ACTION_EXPECTED_UID:-}"
 add --ssh-renew "${ACTION_SSH_RENEW:-}"
+case ${ACTION_SERVED:-false} in
+true | True | TRUE) flags+=(--served) ;;
+false | False | FALSE) ;;
+*) refuse "The input served must be true or false." ;;
+esac
 if [[ -f $ACTION_HOME/ssh/config ]]; then
     add --ssh-config "$ACTION_HOME/ssh/config"
     add --ssh-host "${ACTION_SSH_HOST:-ci-slurm-login}"

@@ -17,6 +17,7 @@ from slurmgate.cli import (
     lab,
     running,
     sections,
+    serving,
     starting,
     syncing,
     verifying,
@@ -38,7 +39,7 @@ def commands() -> None:
     """Run one reviewed git commit on a cluster, get a verdict, and leave nothing running."""
 
 
-for _module in (running, inspecting, verifying, starting, credentials, syncing, lab):
+for _module in (running, inspecting, verifying, starting, credentials, syncing, serving, lab):
     for _command in _module.COMMANDS:
         commands.add_command(_command)
 
@@ -46,6 +47,8 @@ for _module in (running, inspecting, verifying, starting, credentials, syncing, 
 def main() -> NoReturn:
     gc.set_threshold(_OBJECTS_PER_COLLECTION)
     streams.guard()
+    if sys.argv[1:2] == ["serve"]:  # click would act on this variable, which a client could send
+        os.environ.pop("_SLURMGATE_COMPLETE", None)
     try:
         code = commands.main(prog_name="slurmgate", standalone_mode=False)
     except click.ClickException as error:

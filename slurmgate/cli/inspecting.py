@@ -50,6 +50,7 @@ def validate(as_json: bool, **flags: Any) -> None:
 
 @click.command()
 @options.connection
+@options.served
 @options.one_suite
 @options.placement
 @options.resources
@@ -80,6 +81,7 @@ def preflight(as_json: bool, submit: bool | None, **flags: Any) -> int:
 
 @click.command()
 @options.connection
+@options.served
 @options.run_key
 @options.as_json
 def status(as_json: bool, **flags: Any) -> None:
@@ -111,6 +113,7 @@ def status(as_json: bool, **flags: Any) -> None:
 
 @click.command()
 @options.connection
+@options.served
 @options.run_key
 @click.option(
     "--follow", "-f", is_flag=True, envvar="SLURMGATE_FOLLOW", help="Go on until the job ends."

@@ -61,6 +61,8 @@ connection = group(
     ),
 )
 
+served = option("--served", None, "The key is behind `slurmgate serve`. No checkout is needed.")
+
 gate = group(
     option(
         "--controller-sha",

@@ -11,6 +11,7 @@ _STILL_GOING = 9
 
 @click.command(cls=sections.Run, context_settings={"allow_interspersed_args": False})
 @options.connection
+@options.served
 @options.gate
 @options.option(
     "--run-key", "KEY", "Names the run; the same key attaches to it. The default is unique."
@@ -38,6 +39,8 @@ def run(as_json: bool, dry_run: bool, **flags: Any) -> int:
 
     cluster, request = values.cluster(flags), values.request(flags)
     if dry_run:
+        if flags["served"]:
+            raise click.UsageError("--served cannot honour --dry-run. Leave one of them out.")
         import trio
 
         from slurmgate.controller import offline
@@ -53,6 +56,7 @@ def run(as_json: bool, dry_run: bool, **flags: Any) -> int:
 
 @click.command()
 @options.connection
+@options.served
 @options.run_key
 @options.controller_timeout
 @options.option("--wait", "DURATION", "Exit 9 if the run is still going then. Never cancel it.")
@@ -94,6 +98,7 @@ _deadline = options.option(
 
 @click.command()
 @options.connection
+@options.served
 @options.run_key
 @options.option("--cancel-if-active", None, "Cancel the run, and keep it from ever starting.")
 @_deadline
@@ -113,6 +118,7 @@ def finalize(as_json: bool, cancel_if_active: bool, deadline_seconds: float, **f
 
 @click.command()
 @options.connection
+@options.served
 @options.run_key
 @_deadline
 @options.output

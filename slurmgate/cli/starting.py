@@ -2,10 +2,11 @@
 
 import os
 from pathlib import Path
+from typing import Any
 
 import click
 
-from slurmgate.cli import options
+from slurmgate.cli import options, serving
 from slurmgate.model.text import printable
 
 
@@ -24,8 +25,13 @@ from slurmgate.model.text import printable
 @options.option(
     "--branch", "NAME", "The reviewed branch. The default is the repository's own.", variable=False
 )
+@serving.for_init
 def init(
-    gitlab: bool | None, pull_requests: bool | None, origin: str | None, branch: str | None
+    gitlab: bool | None,
+    pull_requests: bool | None,
+    origin: str | None,
+    branch: str | None,
+    **served: Any,
 ) -> None:
     """Write a starter slurmgate.toml and CI workflow.
 
@@ -35,9 +41,12 @@ def init(
     Examples:
       slurmgate init --from "my-org/slurmgate@$SHA"
       slurmgate init --gitlab --branch release
+      slurmgate init --serve --repository https://git.example.org/org/app --public-key ci.pub
     """
     from slurmgate.config import starter
 
+    if serving.initialise(branch, gitlab or origin or pull_requests, **served):
+        return
     if gitlab and pull_requests:
         raise click.UsageError("--pull-requests is for GitHub. On GitLab, use run --approved-by.")
     github = starter.PULL_REQUESTS if pull_requests else starter.GITHUB

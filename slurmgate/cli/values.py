@@ -97,8 +97,9 @@ def configured_cluster(flags: Flags) -> Cluster:
 
     A broken config is ignored, because it must not prevent a cancel.
     """
-    with contextlib.suppress(SlurmgateError):
-        return Project.open(Request(), invocation()).complete(cluster(flags))
+    if not flags.get("served"):
+        with contextlib.suppress(SlurmgateError):
+            return Project.open(Request(), invocation()).complete(cluster(flags))
     return cluster(flags)
 
 
@@ -127,9 +128,9 @@ def recorded_cluster(flags: Flags, record: LocalRecord | None) -> Cluster:
     given = {name: value for name, value in flags.items() if value is not None}
     recorded = {n: v for n, v in record.settings.items() if n in CONNECTION_FIELDS}
     if is_addressed(flags):
-        # Only the renewal is taken over, and only for the route that it was given for.
+        # Only what belongs to the key is taken over, and only for the same route.
         same = record.has_route_of(cluster(given, record.backend))
-        recorded = {"ssh_renew": recorded.get("ssh_renew")} if same else {}
+        recorded = {n: recorded.get(n) for n in ("ssh_renew", "served")} if same else {}
     return fill(cluster(recorded | given, record.backend), record.cluster)
 
 

@@ -85,7 +85,7 @@ def initialise(
     if not top:
         raise InputError("This folder is not in a git checkout. Run init inside your project.")
     root = Path(top)
-    branch = branch or _default_branch(root)
+    branch = branch or default_branch(root)
     if not (_BRANCH.fullmatch(branch) and branch.isprintable()):
         raise InputError(f"'{printable(branch, 60)}' is not a branch name. Give one with --branch.")
 
@@ -122,7 +122,12 @@ def initialise(
     return InitResult(root, written, tuple(n for n in files if n not in written), tuple(steps))
 
 
-def _default_branch(root: Path) -> str:
+def origin_of(folder: Path) -> str:
+    """The address of the checkout's origin, or an empty string."""
+    return _git(folder, "config", "--get", "remote.origin.url")
+
+
+def default_branch(root: Path) -> str:
     if remote := _git(root, "symbolic-ref", "-q", "refs/remotes/origin/HEAD"):
         return remote.removeprefix("refs/remotes/origin/")
     usual = (n for n in ("main", "master") if _git(root, "show-ref", f"refs/heads/{n}"))

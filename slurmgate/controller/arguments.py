@@ -15,6 +15,8 @@ def cluster(value: object) -> None:
     path("ssh_config", getattr(value, "ssh_config", None))
     if not isinstance(host := getattr(value, "ssh_host", None), str | None):
         raise _wrong("ssh_host", host, "a string")
+    if (served := getattr(value, "served", None)) is not None:
+        switches(served=served)
 
 
 def request(value: object) -> None:

@@ -266,11 +266,14 @@ async def connect_from(cluster: Cluster, invocation: Invocation) -> AsyncIterato
     arguments.cluster(cluster)
     if not trio.lowlevel.in_trio_task():
         raise InputError("slurmgate.connect is for trio. Under asyncio, use slurmgate.aio.connect.")
+    kind = Controller
+    if getattr(cluster, "served", None):
+        from slurmgate.controller.served import ServedController as kind
     async with open_tasks() as carriers:
         connections = Connections(carriers)
         try:
             async with open_tasks() as background:
-                yield Controller(Context(cluster, connections, invocation), background)
+                yield kind(Context(cluster, connections, invocation), background)
                 background.cancel_scope.cancel()
         finally:
             connections.close_all()

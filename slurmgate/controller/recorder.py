@@ -189,7 +189,7 @@ class Recorder:
     # The result.
 
     def set_verdict(self, judged: Verdict, complete: bool = False) -> None:
-        """This is the only place where a result gets its outcome."""
+        """This is the only place where a result gets an outcome of this controller's."""
         judged = verdict.with_evidence(judged, complete)
         self._update(
             outcome=judged.outcome,
@@ -199,6 +199,10 @@ class Recorder:
             complete=complete and judged.final,
             still_going=judged.still_going,
         )
+
+    def set_served_result(self, result: Result) -> None:
+        """Take over the result of the controller behind `serve`, once it has been checked."""
+        self.result = evolve(result, output=self.result.output)
 
     def set_plan(
         self, plan: Plan, provenance: Provenance | None, secrets: Iterable[str] = ()

@@ -17,6 +17,7 @@ from slurmgate.model import codec
 from slurmgate.model.clusters import ADDRESS_FIELDS, KINDS, PRIVATE, Cluster
 from slurmgate.model.errors import InputError
 from slurmgate.model.plan import Provenance
+from slurmgate.model.serving import Question
 from slurmgate.model.state import state_folder
 from slurmgate.model.text import printable
 
@@ -53,6 +54,7 @@ class LocalRecord:
     provenance: Provenance | None = None  # of the plan with that digest
     lane_digest: str | None = None  # the full digest, if it is a lane
     seal: str | None = None  # the digest of the attestation that this machine wrote
+    question: Question | None = None  # what `run --served` asked for
 
     @property
     def cluster(self) -> Cluster:

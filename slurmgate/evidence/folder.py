@@ -174,10 +174,13 @@ class OutputFolder:
 
     def write_artifact(self, name: str, offset: int, data: bytes) -> str | None:
         """Write part of an artifact. Return the reason if it cannot be stored."""
-        parts = name.lower().split("/")
-        if printable(name) != name or ".git" in parts or len(parts) > _MAX_DEPTH:
+        return self.write_received(f"{ARTIFACTS}/{name}", offset, data)
+
+    def write_received(self, path: str, offset: int, data: bytes) -> str | None:
+        """Write part of a file that the cluster named. Return the reason if it cannot be stored."""
+        parts = path.lower().split("/")
+        if printable(path) != path or ".git" in parts or len(parts) > _MAX_DEPTH + 1:
             return "its name is not safe to store"
-        path = f"{ARTIFACTS}/{name}"
         if os.fsencode(path) in self._others and self.files.exists(path):
             return "the output folder already held a file of that name"
         with self.writing():
@@ -193,7 +196,10 @@ class OutputFolder:
         return None
 
     def discard_artifact(self, name: str) -> None:
-        if (path := f"{ARTIFACTS}/{name}") in self.written:
+        self.discard(f"{ARTIFACTS}/{name}")
+
+    def discard(self, path: str) -> None:
+        if path in self.written and path != LOG:
             self.written.remove(path)
             self.files.remove(path)
 

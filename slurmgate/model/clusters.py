@@ -12,7 +12,7 @@ from slurmgate.model.units import Duration, Size
 # digest of them, so the list can never change.
 ADDRESS_FIELDS = ("ssh_config", "ssh_host", "expected_uid")
 # These say which host to trust and what to run on this machine, so a checkout may never set them.
-CONNECTION_FIELDS = (*ADDRESS_FIELDS, "ssh_renew")
+CONNECTION_FIELDS = (*ADDRESS_FIELDS, "ssh_renew", "served")
 PASSPHRASE_VARIABLE = "SLURM_SSH_KEY_PASSPHRASE"
 # Marks a credential, or the address that one is sent to. Such a field is never read from
 # slurmgate.toml and never recorded.
@@ -55,6 +55,7 @@ class Slurm(Machine):
     poll_floor: Duration | None = None
     cluster: str | None = None
     job_name_prefix: str | None = None
+    served: bool | None = None  # the key is behind `slurmgate serve`
 
 
 @frozen(kw_only=True)

@@ -11,8 +11,9 @@ from attrs import define, field, frozen
 
 from slurmgate.agent import frames
 from slurmgate.model import codec
-from slurmgate.model.errors import ConnectionLostError, InfrastructureError, copy_of
+from slurmgate.model.errors import ConnectionLostError, InfrastructureError, InputError, copy_of
 from slurmgate.model.events import Notify, ignore
+from slurmgate.model.serving import NEEDS_SERVED
 from slurmgate.model.text import printable, size_text
 from slurmgate.ssh.openssh import may_pass
 from slurmgate.workspace import bundle
@@ -115,6 +116,8 @@ class Channel:
                 return await self._read_hello()
             except _BROKEN as error:
                 stderr = self.stream.stderr_tail()
+                if NEEDS_SERVED in stderr or NEEDS_SERVED.encode() in noise:
+                    raise InputError(f"{NEEDS_SERVED}, so it needs --served.") from None
                 if isinstance(error, _EndedError) and not may_pass(stderr):
                     _check_answer(transport, noise, stderr)
             raise transport.explain(stderr)

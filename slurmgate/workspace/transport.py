@@ -103,7 +103,11 @@ async def open_process(argv: Sequence[str], environment: Mapping[str, str] = os.
     return ProcessStream(process)
 
 
-def to_machine(machine: Machine, warn: Callable[[str], None] = lambda _: None) -> Transport:
+def to_machine(
+    machine: Machine,
+    warn: Callable[[str], None] = lambda _: None,
+    command: Callable[[], str] = lambda: bundle.COMMAND,
+) -> Transport:
     """Choose the transport to a machine. A bad SSH config fails here, before any connection."""
     renewal = _renewal(machine, warn)
     if machine.ssh_config is not None:
@@ -113,8 +117,10 @@ def to_machine(machine: Machine, warn: Callable[[str], None] = lambda _: None) -
             raise InputError("ssh_key_passphrase is not a string. Pass the passphrase as text.")
         host = machine.ssh_host or DEFAULT_HOST
         login = Login(Path(machine.ssh_config), host, passphrase, renewal)
-        return Transport(host, lambda: login.open(bundle.COMMAND), is_site_login=True)
-    return _this_machine() if machine.ssh_host is None else _own_ssh(machine.ssh_host, renewal)
+        return Transport(host, lambda: login.open(command()), is_site_login=True)
+    if machine.ssh_host is None:
+        return _this_machine()
+    return _own_ssh(machine.ssh_host, renewal, command)
 
 
 def _renewal(machine: Machine, warn: Callable[[str], None]) -> "Renewal | None":
@@ -133,10 +139,10 @@ def pinned_ssh(name: str, route: "Route") -> Transport:
     return Transport(name, lambda: open_stream(route, bundle.COMMAND))
 
 
-def _own_ssh(host: str, renewal: "Renewal | None") -> Transport:
+def _own_ssh(host: str, renewal: "Renewal | None", command: Callable[[], str]) -> Transport:
     from slurmgate.ssh.openssh import explain_failure, ssh_command
 
-    name, *arguments = ssh_command(host, bundle.COMMAND)
+    name, *arguments, _ = ssh_command(host, "")
     if (program := find_program(name)) is None:
         raise InputError("There is no ssh on PATH. Install OpenSSH's client, or pass --ssh-config.")
     # A SendEnv in the user's config must find nothing that redirects Slurm's commands.
@@ -147,7 +153,7 @@ def _own_ssh(host: str, renewal: "Renewal | None") -> Transport:
         # and let ssh find out whether the old one still serves.
         if renewal and (problem := await renewal.run({})):
             renewal.warn_once(problem)
-        return await open_process([program, *arguments], environment)
+        return await open_process([program, *arguments, command()], environment)
 
     return Transport(
         host,

@@ -1,6 +1,5 @@
 """What every back end must do alike. The scripts are POSIX sh, which any image has."""
 
-import json
 import signal
 
 from tests.support.labs import eventually
@@ -80,10 +79,7 @@ def test_finalize_from_another_machine_ends_a_killed_run_and_spares_its_neighbou
     other = target.start(FOREVER, key=neighbour, output=its_output).wait_for("begun")
     target.start(FOREVER).wait_for("begun").kill()
     assert target.leftovers(target.key)
-    listed = json.loads(target.cli("list", *target.connection, "--json").stdout)
-    assert {run["run_key"]: run["state"] for run in listed} == dict.fromkeys(
-        (target.key, neighbour), "running"
-    )
+    assert target.states(target.key, neighbour) == dict.fromkeys((target.key, neighbour), "running")
 
     target.finalize("--cancel-if-active", home="elsewhere", output=target.folder / "second")
 

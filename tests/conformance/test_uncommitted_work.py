@@ -11,6 +11,11 @@ def test_what_is_on_disk_runs_and_is_not_evidence_for_the_commit(target):
     (repo.path / "new").write_text("untracked\n")
     (repo.path / "link").symlink_to("new")
 
+    if not target.takes_worktree:  # behind `serve`, only what the forge has can run
+        assert "cannot honour --worktree" in target.run("./check", "--worktree", expect=2).text
+        assert not target.jobs()
+        return
+
     target.run("./check", "--worktree", expect=1)
 
     seen = set(target.log().split()) - {"slurmgate.toml"}

@@ -31,6 +31,10 @@ class Command:
             )
 
     @property
+    def stdout_file(self):
+        return self._out
+
+    @property
     def stdout(self):
         return self._out.read_text(errors="replace")
 
@@ -66,6 +70,7 @@ class Runner:
     """A subclass gives `connection`, the flags that reach its back end."""
 
     shell = "bash"
+    takes_worktree = True
 
     def __init__(self, folder):
         self.folder = folder
@@ -116,6 +121,11 @@ class Runner:
     def resume(self, *flags, key=None, output=None, **options):
         named = ["--run-key", key or self.key, "--output", output or self.output]
         return self.cli("resume", *self.connection, *named, *flags, **options)
+
+    def states(self, *keys):
+        """The state of every run that is listed. `keys` is for a runner that may not list."""
+        listed = json.loads(self.cli("list", *self.connection, "--json").stdout)
+        return {run["run_key"]: run["state"] for run in listed}
 
     def configure(self, toml, files=None, **options):
         return self.repo.commit({"slurmgate.toml": toml, **(files or {})}, **options)

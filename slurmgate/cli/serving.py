@@ -1,0 +1,111 @@
+"""`serve`: the forced command of a key. None of its flags is ever read from a variable."""
+
+import re
+from typing import Any
+
+import click
+
+from slurmgate.cli import options
+from slurmgate.model.serving import SUITE_NAME
+
+MAX_ACTIVE = 8
+
+
+def _matching(pattern: str, wanted: str) -> Any:
+    def check(ctx: click.Context, param: click.Parameter, value: Any) -> Any:
+        for each in value if isinstance(value, tuple) else filter(None, [value]):
+            if not re.fullmatch(pattern, each):
+                raise click.BadParameter(f"it must be {wanted}.")
+        return value
+
+    return check
+
+
+def client(**more: Any) -> options.Decorator:
+    return options.option(
+        "--client",
+        "NAME",
+        "Whose key it is. A client sees only its own runs.",
+        variable=False,
+        callback=_matching(r"[A-Za-z0-9][A-Za-z0-9_-]{0,63}", "1 to 64 letters, digits, - or _"),
+        **more,
+    )
+
+
+api_url = options.option("--api-url", "URL", "The root of its API, for pull requests.", False)
+suites = options.option(
+    "--suite",
+    "NAME",
+    "Allow the key only this suite. Repeatable.",
+    variable=False,
+    multiple=True,
+    dest="suites",
+    callback=_matching(SUITE_NAME, "a name of letters, digits, ., - or _"),
+)
+
+
+@click.command()
+@options.option("--repository", "URL", "Fetch from here alone.", variable=False, required=True)
+@api_url
+@options.option("--branch", "NAME", "The trusted branch.", variable=False, required=True)
+@client(required=True)
+@suites
+@options.option("--state", "DIR", "For the mirror and the request log.", variable=False)
+@options.option(
+    "--max-active",
+    "N",
+    f"How many runs the client may have at once. The default is {MAX_ACTIVE}.",
+    variable=False,
+    type=click.IntRange(1, 1000),
+    default=MAX_ACTIVE,
+)
+def serve(**flags: Any) -> int:
+    """Answer one request, as the forced command of a key.
+
+    Whoever holds the key can run reviewed or approved commits, and gets no shell. `slurmgate init
+    --serve` prints the line for authorized_keys.
+
+    \b
+    Example:
+      slurmgate serve --repository https://git.example.org/org/app --branch main --client ci
+    """
+    from slurmgate.serve import command
+
+    return command.serve(command.Grant(**flags))
+
+
+for_init = options.group(
+    options.option("--serve", None, "Print a key's line for authorized_keys.", variable=False),
+    options.option(
+        "--repository", "URL", "What to fetch. The default is this checkout's origin.", False
+    ),
+    api_url,
+    client(),
+    suites,
+    options.option("--public-key", "FILE", "The key to put behind `serve`.", variable=False),
+)
+
+
+def initialise(
+    branch: str | None, for_a_workflow: object, serve: bool | None, **flags: Any
+) -> bool:
+    """Carry out `init --serve`. Returns False if that was not asked for."""
+    if not serve:
+        if any(flags.values()):
+            raise click.UsageError(
+                "--repository, --api-url, --client, --suite and --public-key are for init --serve."
+            )
+        return False
+    if for_a_workflow:
+        raise click.UsageError("init --serve writes no workflow. Leave --gitlab and --from out.")
+    from slurmgate.serve import setup
+
+    line, steps = setup.prepare(branch=branch, **flags)
+    click.echo(line)
+    click.echo("\nNext:", err=True)
+    for number, step in enumerate(steps, start=1):
+        click.echo(f"  {number}. {step}", err=True)
+    return True
+
+
+COMMANDS = (serve,)
