@@ -109,16 +109,22 @@ def test_a_signal_cancels_over_a_new_connection_if_the_old_one_is_silent(served,
 
 
 @pytest.mark.extended
-def test_a_retry_has_its_own_log_and_a_repeat_starts_nothing(served):
-    tried = served.root.with_suffix(".tried")
-    served.suite(f"[ -e {tried} ] && echo second || (echo first; sleep 600)", retries=1)
-    run = served.start_suite().wait_for("first")
+def test_a_retry_is_made_after_a_drop_and_shown_once(served, relay):
+    script = "echo on $SLURMD_NODENAME; [ $SLURMD_NODENAME != n2 ] || sleep 600"
+    served.suite(script, retries=1, partition="compute-0")
+    run = served.start_suite().wait_for("on n2")
+    served.suite("echo the branch has moved on")
+    relay.reset()
 
-    tried.touch()
-    served.lab.run("scontrol", "requeue", served.jobs()[0]["id"], admin=True, check=False)
-    served.lab.run("scancel", "--batch", "--signal=KILL", served.jobs()[0]["id"], check=False)
+    served.lab.run("scontrol", "update", "NodeName=n2", "State=DOWN", "Reason=x", admin=True)
+    try:
+        run.wait(0)
+    finally:
+        served.lab.run("scontrol", "update", "NodeName=n2", "State=RESUME", admin=True)
 
-    assert run.wait().stdout.split()[0] == "first"
+    assert [line for line in run.stdout.splitlines() if line[:3] == "on "] == ["on n2", "on n3"]
+    assert (served.output / "attempts/1/job.log").read_text().startswith("on n2\n")
+    assert (served.log(), len(served.jobs()), relay.accepted) == ("on n3\n", 2, 2)
 
 
 @pytest.mark.extended

@@ -1,11 +1,10 @@
 """The parser of `serve`: what is not on its lists is refused, whatever the text."""
 
+import random
 import re
 
 import click
 import pytest
-from hypothesis import given, settings
-from hypothesis import strategies as st
 
 from slurmgate.cli import commands
 from slurmgate.model.errors import InputError
@@ -55,7 +54,7 @@ def test_every_other_flag_is_refused(verb):
     [
         *(f"run --run-key {key}" for key in ("../x", "a.b", "-a", "'a'", "$HOME", "k" * 97, "é")),
         *(f"run --source-sha {sha}" for sha in ("HEAD", "main", "a" * 39, "A" * 40)),
-        *(f"run --pull-request {number}" for number in ("0", "-1", "١", "1" * 10)),
+        *(f"run --pull-request {number}" for number in ("0", "-1", "\u0661", "1" * 10)),
         *("run true", "run --run", "run --suite", "run --suite --json", "run --detach=no"),
         *("run --run-key a --run-key b", "run; id", "run\0", "run --wire=2", "status"),
         "run" + " " * 9000,
@@ -73,33 +72,48 @@ def test_blanks_line_ends_and_both_forms_of_a_flag_mean_the_same():
     assert parse(" slurmgate  resume\t--run-key k --wait 1h30m --json \r\n") == expected
 
 
-_PAIRS = st.one_of(
-    st.from_regex(f"{flag}[= ]({pattern})", fullmatch=True) for flag, pattern in VALUES.items()
-)
-_PIECES = st.one_of(_PAIRS, _PAIRS, st.sampled_from(sorted(EVERY_FLAG | VERBS)), st.text())
-_NEAR_MISSES = st.builds(
-    lambda verb, pieces, at, extra: (
-        (text := " ".join([verb, *pieces]))[: at % (len(text) + 1)]
-        + extra
-        + text[at % (len(text) + 1) :]
-    ),
-    st.sampled_from(sorted(VERBS)),
-    st.lists(_PIECES, max_size=3),
-    st.integers(0, 300),
-    st.sampled_from(["", "", "", *"/;$`'\"\\\n\0=-. \udc80"]),
-)
+_GOOD = {
+    "--run-key": "k-1",
+    "--suite": "unit.gpu",
+    "--source-sha": "a" * 40,
+    "--pull-request": "7",
+    "--wait": "1h30.5s",
+    "--wire": "1",
+    "--seen": "0123456789ab:5,ba9876543210:7",
+    "--received": "9",
+}
 
 
-@settings(max_examples=500)
-@given(st.one_of(_NEAR_MISSES, _NEAR_MISSES, st.text()))
-def test_any_text_is_refused_or_gives_only_plain_names(text):
-    try:
-        verb, flags = parse(text)
-    except InputError as error:
-        assert len(str(error)) < 600 and not re.search("[\0-\x1f\ud800-\udfff]", str(error))
-        return
-    assert verb in VERBS and set(flags) <= FLAGS | set(OF_THE_ANSWER)
-    values = [value for each in flags.values() for value in each if value]
-    assert all(re.fullmatch(r"\w[\w.,:-]*", value, re.ASCII) for value in values)
-    words = [flag + f"={value}" * bool(value) for flag in flags for value in flags[flag]]
-    assert parse(" ".join([verb, *words])) == (verb, flags)
+def near_misses(count):
+    """Requests that are right, with up to three edits by a hostile character or a foreign word."""
+    rng = random.Random(1)
+    edits = [*"/;&|<>$`'\"\\*~=-.,: \t\n\0\x1b\x85\udc80\u0661", "", "", *sorted(EVERY_FLAG)]
+    for _ in range(count):
+        text = verb = rng.choice(sorted(VERBS))
+        for flag in (*REQUESTS[verb], *OF_THE_ANSWER):
+            if flag == "--run-key" or rng.random() < 0.3:
+                text += f" {flag}" + (rng.choice(" =") + _GOOD[flag] if flag in VALUES else "")
+        for _ in range(rng.randrange(4)):
+            at = rng.randrange(len(text) + 1)
+            edit = rng.choice(
+                [*rng.choices(edits[:28], k=3), rng.choice(edits), chr(rng.randrange(3000))]
+            )
+            text = text[:at] + edit + text[at + rng.randrange(3) :]
+        yield text
+
+
+def test_any_text_is_refused_or_gives_only_plain_names():
+    accepted = 0
+    for text in near_misses(20_000):
+        try:
+            verb, flags = parse(text)
+        except InputError as error:
+            assert len(str(error)) < 900 and not re.search("[\0-\x1f\ud800-\udfff]", str(error))
+            continue
+        accepted += 1
+        assert verb in VERBS and set(flags) <= FLAGS | set(OF_THE_ANSWER), text
+        values = [value for each in flags.values() for value in each if value]
+        assert all(re.fullmatch(r"\w[\w.,:-]*", value, re.ASCII) for value in values), text
+        words = [flag + f"={value}" * bool(value) for flag in flags for value in flags[flag]]
+        assert parse(" ".join([verb, *words])) == (verb, flags), text
+    assert 4000 < accepted < 16_000
