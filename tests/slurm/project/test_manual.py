@@ -1,33 +1,21 @@
-"""The manual's commands run on the lab."""
+"""The manual's commands run on the lab, and its guides end in a verdict."""
 
 import os
-import re
-import shlex
-import shutil
 
 import pytest
 
+from tests.support.guides import follow, install_pytest, own_ssh
 from tests.support.manual import calls, samples
-from tests.support.projects import lend_pytest
+
+TESTS = {"test_sum.py": "def test_sum():\n    assert 1 + 1 == 2\n"}
 
 
-@pytest.mark.parametrize("script", samples("sh", having="mycluster"))
+@pytest.mark.parametrize("script", samples("sh", having="--ssh-host mycluster"))
 def test_the_commands_for_mycluster_run_on_the_lab(script, site, lab):
-    # ssh takes the home folder from the password file, so a script gives it the test's config.
-    config, ssh = site.folder / "ssh-config", site.folder / "bin" / "ssh"
-    alias = rf"(?m)^Host {re.escape(lab.ssh_host)}$"
-    text, renamed = re.subn(alias, "Host mycluster", lab.ssh_config.read_text())
-    assert renamed == 1
-    config.write_text(text)
-    ssh.parent.mkdir()
-    ssh.write_text(f'#!/bin/sh\nexec {shutil.which("ssh")} -F {shlex.quote(str(config))} "$@"\n')
-    ssh.chmod(0o755)
     if "pytest" in script:
-        site.repo.commit({"test_sum.py": "def test_sum():\n    assert 1 + 1 == 2\n"})
-        program = lab.bin_dir / "pytest"
-        program.write_text(f'#!/bin/sh\nPYTHONPATH={lend_pytest(lab)} python3 -S -m pytest "$@"\n')
-        program.chmod(0o755)
-    site.env = {"PATH": f"{ssh.parent}:{os.environ['PATH']}"}
+        site.repo.commit(TESTS)
+        install_pytest(lab)
+    site.env = {"PATH": f"{own_ssh(site, 'mycluster')}:{os.environ['PATH']}"}
     site.env["SLURMGATE_REMOTE_ROOT"] = str(site.root)
 
     # The others are for another machine, or for this one's own GPUs.
@@ -36,3 +24,34 @@ def test_the_commands_for_mycluster_run_on_the_lab(script, site, lab):
     for arguments in lines:
         site.cli(*arguments)
     assert not site.live_jobs()
+
+
+@pytest.mark.extended
+def test_the_guide_for_a_laptop(site, lab):
+    site.repo.commit(TESTS)
+    install_pytest(lab)
+    said = follow("docs/laptop.md", site, ssh=own_ssh(site, "mycluster"))
+    assert (said.count("slurmgate: passed"), said.count("1 passed in")) == (3, 3), said
+
+
+@pytest.mark.extended
+def test_the_guide_for_ci_with_a_key(site, lab):
+    """Up to GitHub's settings. tests/slurm/ci/test_act.py runs the workflow."""
+    (authorized,) = lab.directory.rglob("login_authorized_keys")
+    before = authorized.read_bytes()
+    places = {
+        "ci@login.example.org": "mycluster",
+        '"login.example.org", "port": 22, "user": "ci"': (
+            f'"127.0.0.1", "port": {lab.login_port}, "user": "{lab.user}"'
+        ),
+        "~/.ssh/authorized_keys": authorized,
+        "~/project": site.repo.path,
+    }
+    try:
+        said = follow(
+            "docs/ci-key.md", site, ssh=own_ssh(site, "mycluster"), replacing=places.items()
+        )
+    finally:
+        authorized.write_bytes(before)
+    assert "slurmgate: passed" in said
+    assert (site.repo.path / ".github/workflows/slurm.yml").exists()
