@@ -15,6 +15,7 @@ import attrs
 import trio
 from attrs import evolve
 
+from slurmgate.config import lanes
 from slurmgate.config.prepare import checked_key
 from slurmgate.controller import arguments, inspection, records, trust, verdict
 from slurmgate.controller.active_run import CANCEL_GRACE
@@ -165,7 +166,7 @@ async def _run(
     _refuse_settings(context, request)
     number = request.pull_request
     question = Question(
-        suites=_suites(request),
+        suites=tuple(sorted(_suites(request))),
         source_sha=_commit(request),
         pull_request=None if number is None else checked("pull_request", number, integer(1, 2**31)),
     )
@@ -371,7 +372,7 @@ def _cannot_honour(name: str) -> InputError:
 
 
 def _suites(request: Request) -> tuple[str, ...]:
-    names = () if request.suite is None else (request.suite,)
+    names = lanes.named(request.suite)
     for name in names:
         if not re.fullmatch(serving.SUITE_NAME, name):
             raise InputError(

@@ -10,6 +10,7 @@ from attrs import define, evolve, field
 from slurmgate.evidence.folder import ARTIFACTS, MAX_RECORD, OutputFolder
 from slurmgate.model import codec, events, serving
 from slurmgate.model.errors import ConnectionLostError, InfrastructureError, RefusedError
+from slurmgate.model.lane_keys import MAX_SUITES, SUITE_NAME
 from slurmgate.model.result import FORMAT, Omission, Outcome, Result
 from slurmgate.model.serving import Message, Question
 from slurmgate.model.text import printable, size_text
@@ -46,7 +47,8 @@ class Answer:
     def __init__(self, notify: events.Notify, key: str = "", asked: Question | None = None) -> None:
         self.output: OutputFolder | None = None  # with none, no file is accepted
         self._notify, self._key, self._asked = notify, key, asked
-        self._value = bytearray()
+        self._value, self._suites_value = bytearray(), bytearray()
+        self._ended_suites: set[str] = set()
         self._result: Result | None = None
         self._seen: dict[str, int] = {}
         self._files: dict[str, _File] = {}
@@ -62,6 +64,7 @@ class Answer:
 
     def begin(self) -> None:
         self._value, self._result, self._said_before = bytearray(), None, set(self._said)
+        self._suites_value = bytearray()
         for file in self._files.values():
             file.is_whole = False
 
@@ -72,8 +75,16 @@ class Answer:
         self._bytes += len(payload)
         if self._bytes > MAX_BYTES:
             raise InfrastructureError(f"serve sent over {size_text(MAX_BYTES)}, the most taken.")
+        if message.suite and not re.fullmatch(SUITE_NAME, message.suite):
+            raise ValueError("it names a suite that no lane can have")
         if message.kind == "event" and message.name in _EVENTS:
-            self._take_event(codec.structure(message.fields, _EVENTS[message.name]))
+            self._take_event(message.suite, codec.structure(message.fields, _EVENTS[message.name]))
+        elif message.kind == "event" and message.name == "Finished" and message.suite:
+            self._take_suites_end(message.suite)
+        elif message.kind == "value" and message.suite:
+            self._suites_value += payload
+            if len(self._suites_value) > MAX_RECORD:
+                raise ValueError("a suite's result goes on and on")
         elif message.kind == "log":
             self._take_log(message, payload.decode(errors="replace"))
         elif message.kind == "file":
@@ -101,12 +112,21 @@ class Answer:
         omitted = [Omission(name, f.omitted) for name, f in self._files.items() if f.omitted]
         return evolve(result, omitted=(*result.omitted, *omitted))
 
-    def _take_event(self, event: events.Event) -> None:
-        if not isinstance(event, events.Progress):  # the others go into events.jsonl
+    def _take_suites_end(self, suite: str) -> None:
+        """Show that a suite has ended. Only the lane's own result counts for the verdict."""
+        result = codec.loads(bytes(self._suites_value), Result)
+        self._suites_value = bytearray()
+        if suite not in self._ended_suites and len(self._ended_suites) < MAX_SUITES:
+            self._ended_suites.add(suite)
+            self._notify(events.InSuite(suite, events.Finished(evolve(result, output=None))))
+
+    def _take_event(self, suite: str, inner: events.Event) -> None:
+        event = events.in_suite(suite, inner)
+        if not isinstance(inner, events.Progress):  # the others go into events.jsonl
             self._event_bytes += 100 + len(repr(event))
         if self._event_bytes > _MAX_EVENT_BYTES:
             raise ValueError("its events go on and on")
-        if isinstance(event, _SAID_ONCE) and len(self._said) < _MAX_REMEMBERED:
+        if isinstance(inner, _SAID_ONCE) and len(self._said) < _MAX_REMEMBERED:
             self._said.add(event)
         if event not in self._said_before:
             self._notify(event)
@@ -120,7 +140,8 @@ class Answer:
             raise ValueError("its log has a gap")
         if fresh := text[seen - message.offset :]:
             self._seen[message.name] = seen + len(fresh)
-            self._notify(codec.structure(message.fields | {"text": fresh}, events.Output))
+            output = codec.structure(message.fields | {"text": fresh}, events.Output)
+            self._notify(events.in_suite(message.suite, output))
 
     def _take_file(self, message: Message, data: bytes) -> None:
         name = message.name
@@ -159,7 +180,10 @@ def mismatch(result: Result, key: str, asked: Question | None) -> str | None:
         return f"the result of the run {result.run_key}"
     if result.outcome is Outcome.PASSED:
         failed = result.exit_code or result.failures or (result.tests and result.tests.failed)
-        if failed or not (source and result.complete):
+        suites_passed = all(
+            (s.state, s.outcome) == ("ended", Outcome.PASSED) for s in result.suites
+        )
+        if failed or not (source and result.complete and suites_passed):
             return "a pass that its own result contradicts"
     if source is None:
         return None  # the run never began
@@ -172,6 +196,8 @@ def mismatch(result: Result, key: str, asked: Question | None) -> str | None:
         ways_in.append("approved")
     if source.admission not in ways_in:
         return f"a result for a commit that was admitted as {source.admission}"
-    if asked.suites and result.suite not in asked.suites:
-        return f"a result for the suite {result.suite}, and not {', '.join(asked.suites)}"
+    ran = {each.name for each in result.suites} or {result.suite} - {None}
+    missing = [name for name in asked.suites if name not in ran]
+    if missing and (ran or result.outcome is Outcome.PASSED):  # a lane may fail before its suites
+        return f"a result that lacks the suite {', '.join(missing)}"
     return None

@@ -99,5 +99,15 @@ class InSuite(Event):
 Notify = Callable[[Event], object]
 
 
+def in_suite(suite: str, event: Event) -> Event:
+    """Mark an event as that suite's. An empty name stands for the run or the lane itself."""
+    return InSuite(suite, event) if suite else event
+
+
+def of_suite(event: Event) -> tuple[str, Event]:
+    """The reverse of `in_suite`."""
+    return (event.suite, event.event) if isinstance(event, InSuite) else ("", event)
+
+
 def ignore(event: Event) -> None:
     """Discard an event. This is the default listener."""

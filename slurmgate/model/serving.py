@@ -12,6 +12,9 @@ line `READY` and then with frames, each of which holds one `Message`:
     ping         nothing new
     end          the answer is whole, or `name` is the kind of its error
 
+An event or a log of a lane's suite names that suite. A suite's result comes as a `value` that names
+it, and then its event `Finished`.
+
 The client sends only single bytes: heartbeats, and at most one cancel.
 """
 
@@ -52,6 +55,7 @@ class Message:
     offset: int = 0
     text: str = ""
     fields: dict[str, Any] = field(factory=dict)
+    suite: str = ""
 
 
 @frozen(kw_only=True)

@@ -137,7 +137,7 @@ def parse(text: str) -> tuple[str, Flags]:
             value = rest.pop(0)
         if not (re.fullmatch(VALUES[flag], value) if flag in VALUES else not equals):
             raise _refusal(f"{flag} cannot be {value[:100]!r}. It must match {VALUES.get(flag)}.")
-        if flag in flags:
+        if flag in flags and (flag != "--suite" or verb == "preflight"):
             raise _refusal(f"{flag} is given more than once.")
         flags.setdefault(flag, []).append(value)
     if "--run-key" not in flags and verb not in ("run", "preflight"):
@@ -152,7 +152,7 @@ def _refusal(message: str) -> InputError:
 def _carry_out(verb: str, flags: Flags, client: "_Client", key: str) -> None:
     reply, run_key = client.reply, client.ledger.key_on_cluster(key)
     question = Question(
-        suites=tuple(flags.get("--suite", ())),
+        suites=tuple(dict.fromkeys(flags.get("--suite", ()))),
         source_sha=next(iter(flags.get("--source-sha", ())), None),
         pull_request=next(map(int, flags.get("--pull-request", ())), None),
     )
@@ -234,7 +234,7 @@ class _Client:
     def request(self, tip: str, question: Question) -> Request:
         """These are all the fields that a client's words reach. The gate checks the commit."""
         return self.mirror.request(
-            tip, question.source_sha, suite=question.suites[0], pull_request=question.pull_request
+            tip, question.source_sha, suite=question.suites, pull_request=question.pull_request
         )
 
     def _new_entry(self, question: Question) -> Entry:

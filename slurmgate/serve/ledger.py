@@ -6,7 +6,7 @@ STATE/clients/NAME-DIGEST/  0700, one for each client of a repository
     lock                    held while a run takes a place
     runs/KEY.json           what the key runs, and the tip whose config it runs with
     active/KEY              present while the run may be active
-        attended/KEY.ID         touched by each connection that may start a job of the run
+    attended/KEY.ID         touched by each connection that may start a job of the run
     work/*/                 the evidence of one connection, until that ends
 """
 
@@ -44,6 +44,12 @@ _KEEP_RECORDS = 90 * 86400.0
 _MAX_LOGGED = 500
 _MAX_VARIABLES = 1 << 20
 _LOCK_WAIT = 300.0
+# A blank line, a comment or a variable. A value in quotes may span lines, as a signing key does.
+_VARIABLE = re.compile(
+    r"""[ \t]* (?: \#.* | (?:export\ +)? (?P<name>[A-Za-z_]\w*) =
+        (?: (?P<quoted>"[^"\0]*"|'[^'\0]*') [ \t]* | (?P<plain>(?!["'])[^\n\0]*) ) )? \n""",
+    re.ASCII | re.VERBOSE,
+)
 
 
 @frozen(kw_only=True)
@@ -93,12 +99,16 @@ class Ledger:
                 return {}
             require_private(path)
             text = decode(path.read_bytes(), VARIABLES, _MAX_VARIABLES)
-        for number, line in enumerate(map(str.strip, text.split("\n")), start=1):
-            if found := re.fullmatch(r"(?:export +)?([A-Za-z_]\w*)=([^\0]*)", line, re.ASCII):
-                quoted = re.fullmatch(r"""(["'])(.*)\1""", found[2])
-                variables[found[1]] = quoted[2] if quoted else found[2]
-            elif line and not line.startswith("#"):
+        text, at = text.replace("\r\n", "\n") + "\n", 0
+        while at < len(text):
+            if not (found := _VARIABLE.match(text, at)):
+                number = text.count("\n", 0, at) + 1
                 raise InputError(printable(f"Line {number} of {path} is not NAME=VALUE."))
+            if name := found["name"]:
+                variables[name] = (
+                    found["quoted"][1:-1] if found["quoted"] else found["plain"].strip()
+                )
+            at = found.end()
         return variables
 
     # The client's runs.

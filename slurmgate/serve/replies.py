@@ -160,7 +160,7 @@ class Reply(abc.ABC):
         try:
             self.ask(cluster, action)
         except SlurmgateError:
-            if self._result and not self._result.jobs:
+            if self._result and not (self._result.jobs or self._result.suites):
                 self._result = None  # the error says it all
             raise
         finally:
@@ -171,13 +171,16 @@ class Reply(abc.ABC):
     # Answering.
 
     def event(self, event: events.Event) -> None:
+        suite, inner = events.of_suite(event)
         if isinstance(event, events.Finished):
             self._result = event.result
-        elif isinstance(event, events.Output):
+        elif isinstance(inner, events.Output):
             if self._shows_log:
                 self._show(event)
-        elif not isinstance(event, events.Began):
-            self._show(self._renamed(event))
+        elif not isinstance(inner, events.Began):
+            if isinstance(inner, events.Finished):
+                inner = events.Finished(evolve(inner.result, output=None))
+            self._show(events.in_suite(suite, self._renamed(inner)))
 
     def checks(self, checks: Sequence[Check]) -> None:
         self.exit_code = min((check.exit_code for check in checks if not check.ok), default=0)
@@ -235,8 +238,9 @@ class _Plain(Reply):
     def status(self, status: Status) -> None:
         status = self._renamed(status)
         jobs = [f"  job {job.id}  {job.state}  {job.partition or ''}" for job in status.jobs]
+        suites = [f"  {each.name}: {each.word}" for each in status.suites]
         state = f"{self._key}: {status.outcome or status.state}. {status.reason}"
-        self._print(codec.plain(status), [state, *jobs])
+        self._print(codec.plain(status), [state, *suites, *jobs])
 
     def checks(self, checks: Sequence[Check]) -> None:
         super().checks(checks)
@@ -301,7 +305,8 @@ class _Framed(Reply):
         )
         self._seen = {stream: int(count) for stream, count in places}
         self._offsets = collections.Counter[str]()
-        self._attempt, self._phase = 1, ""
+        self._attempts = collections.Counter[str]()  # by suite: how many have ended
+        self._phases: dict[str, str] = {}
         super().begin()
         self._write(b"\n" + serving.READY)
         self._send(Message("hello", text=str(os.geteuid())))
@@ -324,23 +329,29 @@ class _Framed(Reply):
         self._send(Message("end", next(kinds, ""), text=self._renamed(str(failure or ""))))
 
     def _show(self, event: events.Event) -> None:
+        suite, event = events.of_suite(event)
         if isinstance(event, events.Output):
-            self._send_log(event)
-            return
-        if isinstance(event, events.Phase):
-            self._attempt += self._phase == "collect"
-            self._phase = event.name
-        self._send(Message("event", type(event).__name__, fields=codec.plain(event)))
+            self._send_log(suite, event)
+        elif isinstance(event, events.Finished):
+            self._send_value(event.result.to_dict(), suite)
+            self._send(Message("event", "Finished", suite=suite))
+        else:
+            if isinstance(event, events.Phase):
+                self._attempts[suite] += self._phases.get(suite) == "collect"
+                self._phases[suite] = event.name
+            kind = type(event).__name__
+            self._send(Message("event", kind, fields=codec.plain(event), suite=suite))
 
-    def _send_log(self, event: events.Output) -> None:
+    def _send_log(self, suite: str, event: events.Output) -> None:
         """Send what the client has not seen. Every controller reads a log from its start."""
         fields = codec.plain(evolve(event, text=""))
-        stream = hashlib.sha256(json.dumps([self._attempt, fields]).encode()).hexdigest()[:12]
+        origin = json.dumps([suite, self._attempts[suite], fields])
+        stream = hashlib.sha256(origin.encode()).hexdigest()[:12]
         offset = self._offsets[stream]
         self._offsets[stream] += len(event.text)
         for at in range(max(self._seen.get(stream, 0) - offset, 0), len(event.text), _PIECE):
             piece = event.text[at : at + _PIECE].encode()
-            self._send(Message("log", stream, offset + at, fields=fields), piece)
+            self._send(Message("log", stream, offset + at, fields=fields, suite=suite), piece)
 
     def _conclude(self, result: Result) -> None:
         self._send_value(result.to_dict())
@@ -356,10 +367,10 @@ class _Framed(Reply):
                     offset, received = offset + len(piece), received - known
             self._send(Message("file", name, offset, text=digest.hexdigest()))
 
-    def _send_value(self, value: Any) -> None:
+    def _send_value(self, value: Any, suite: str = "") -> None:
         data = json.dumps(value).encode()
         for at in range(0, len(data), _PIECE):
-            self._send(Message("value"), data[at : at + _PIECE])
+            self._send(Message("value", suite=suite), data[at : at + _PIECE])
 
     def _send(self, message: Message, payload: bytes = b"") -> None:
         self._write(frames.encode(codec.plain(message), payload))

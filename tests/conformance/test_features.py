@@ -18,7 +18,7 @@ def offers(request):
     """Whether the manual says that the back end under test has a feature."""
     header, _, *rows = re.findall(r"(?m)^\|(.*)\|$", MANUAL.partition("## Features")[2])
     names = [cell.strip(" `") for cell in header.split("|")]
-    column = names.index(request.node.callspec.params["target"])
+    column = names.index(request.node.callspec.params["target"].replace("served", "slurm"))
 
     def look_up(feature):
         [cell] = [row.split("|")[column].strip() for row in rows if feature in row.split("|")[0]]
@@ -39,6 +39,14 @@ def approve_a_change(target):
     sha = target.repo.commit({"README": "changed\n"})
     target.repo.git("checkout", "-q", "main")
     return f"--source-sha={sha}", "--approved-by=maria"
+
+
+def takes_no_ones_word(target):
+    """Behind `serve` only the forge can approve. tests/slurm/serve/ runs such a commit."""
+    if is_served := "--served" in target.connection:
+        said = target.cli("run", *target.connection, *approve_a_change(target), expect=2).text
+        assert "cannot honour --approved-by" in said
+    return is_served
 
 
 def test_git(target, offers):
@@ -69,6 +77,8 @@ def test_caches(target, offers):
 @pytest.mark.extended
 def test_an_approved_commit_gets_only_its_own_secrets(target, offers):
     assert offers("[approved commit]")
+    if takes_no_ones_word(target):
+        return
     target.env |= {"DEPLOY_TOKEN": "for reviewed commits", "DATA_TOKEN": "for all commits"}
     target.add_suites(
         '[suites.unit]\nconfine = false\nsecrets = ["DEPLOY_TOKEN", "DATA_TOKEN"]\n'
@@ -85,6 +95,8 @@ def test_an_approved_commit_gets_only_its_own_secrets(target, offers):
 @pytest.mark.extended
 def test_an_approved_commit_is_confined_or_does_not_run(target, offers, request):
     flags = []
+    if takes_no_ones_word(target):
+        return
     if "host" in target.connection:  # root cannot be confined, so use the lab's login node
         target, flags = request.getfixturevalue("site"), ["--backend=host"]
     # Outside, the run's record is two folders above the tree.
@@ -106,7 +118,7 @@ def test_reuse(target, offers):
     if offers("`reuse`"):
         target.run(None)
         target.run(None, key=f"{target.key}0", output=target.folder / "second")
-        assert target.result(target.folder / "second")["reused_from"] == target.key
+        assert target.key in target.result(target.folder / "second")["reused_from"]
     else:
         assert_refused(target, "reuse")
 

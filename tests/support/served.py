@@ -83,7 +83,7 @@ class ServedSite(Site):
         path = f"{self.lab.bin_dir}:{self.lab.environment['PATH']}"
         lines = self.lab.environment | {"PATH": path} | variables
         self.state.mkdir(mode=0o700, exist_ok=True)
-        (self.state / "serve.env").write_text("".join(f"{n}={v}\n" for n, v in lines.items()))
+        (self.state / "serve.env").write_text("".join(f"{n}='{v}'\n" for n, v in lines.items()))
         (self.state / "serve.env").chmod(0o600)
         self._give_to_account(self.state)
 
@@ -134,7 +134,11 @@ class ServedSite(Site):
 
     def jobs(self, key=None):
         jobs = super().jobs()
-        return [job for job in jobs if key is None or job["name"][:-25].endswith(f"-{key}")]
+        return [
+            job
+            for job in jobs
+            if key is None or job["name"].split(".")[0][:-25].endswith(f"-{key}")
+        ]
 
     def requests(self):
         paths = sorted(self.state.glob("requests/*.jsonl"))

@@ -19,7 +19,7 @@ class Target(ServedSite):
     def start(self, script, *flags, env=None, **options):
         flags, settings, own = list(flags), {}, []
         while flags:
-            if (flag := flags.pop(0)) in ("--detach", "--worktree"):
+            if (flag := flags.pop(0)) in ("--detach", "--worktree") or flag.startswith("--suite="):
                 own.append(flag)
             elif flag in _LISTS:
                 settings.setdefault(_LISTS[flag], []).append(flags.pop(0))
@@ -28,7 +28,7 @@ class Target(ServedSite):
             else:
                 settings[flag[2:].replace("-", "_")] = flags.pop(0)
         candidate = self.repo.head
-        self.set_variables(**env or {})
+        self.set_variables(**self.env | (env or {}))
         if script:
             self.suite(script, **settings)
         return super().start(None, "--source-sha", candidate, *own, env=env, **options)

@@ -95,6 +95,55 @@ def test_the_log_and_the_evidence_go_on_across_drops(served, relay, fault, monke
     eventually(lambda: not list(served.state.glob("clients/*/work/*")))  # the stalled ones left
 
 
+LANE = """
+[suites.build]
+command = "echo building; echo wheel >wheel"
+artifacts = ["wheel"]
+[suites.one]
+needs = ["build"]
+command = "cat $SLURMGATE_JOB_INPUTS/build/wheel; until [ -e {go} ]; do sleep 0.1; done; echo done"
+[suites.two]
+needs = ["build"]
+command = "echo failing; exit 4"
+"""
+
+
+@pytest.mark.extended
+def test_a_lane_goes_on_across_a_drop_and_its_evidence_verifies(served, relay):
+    go, key = served.root.with_suffix(".go"), make_key(served.folder / "signing")
+    sha = served.configure(LANE.format(go=go))
+    signed = {"SLURMGATE_SIGNING_KEY": key.private}
+
+    run = served.start_suite("--suite=two", "--suite=one", env=signed).wait_for("[one] wheel")
+    relay.reset()
+    go.touch()
+    run.wait(1)
+
+    lines = ["[build] building", "[one] done", "[one] wheel", "[two] failing"]
+    assert sorted(run.stdout.splitlines()) == lines
+    assert run.stderr.count("[build] passed") == 1
+    result = slurmgate.verify(served.output, public_key=key.public, source_sha=sha, suite="one")
+    outcomes = {each.name: each.outcome for each in result.suites}
+    assert outcomes == {"build": "passed", "one": "passed", "two": "failed"}
+    assert (served.log(served.output / "suites/one"), len(served.jobs())) == ("wheel\ndone\n", 3)
+    assert "two: failed" in served.ssh(f"status --run-key {served.key}").wait(0).stdout
+
+
+@pytest.mark.extended
+def test_a_signal_ends_every_suite_of_a_lane_and_a_key_gets_only_its_suites(served):
+    served.configure(LANE.format(go="/never"))
+    served.ssh_config = served.add_client("narrow", "--suite", "one")
+    assert "only: one" in served.ssh("run --suite one --suite two").wait(3).stderr
+
+    run = served.start_suite("--suite=one").wait_for("[one] wheel")
+    run.process.send_signal(signal.SIGTERM)
+
+    run.wait(143)
+    eventually(lambda: not served.live_jobs())
+    served.cli("cancel")
+    assert [each["outcome"] for each in served.result()["suites"]] == ["passed", "cancelled"]
+
+
 @pytest.mark.extended
 def test_a_signal_cancels_over_a_new_connection_if_the_old_one_is_silent(served, relay):
     served.suite(FOREVER)

@@ -61,9 +61,13 @@ def test_variables_are_read_as_people_save_them_and_only_from_a_private_file(led
     path.chmod(0o600)
     assert ledger.own_variables() == {"A": "$b c=d", "B": "two words"}
 
-    path.write_text("A=1\nhunter2\n")
-    with pytest.raises(InputError, match=r"^Line 2 of \S+ is not NAME=VALUE.$"):
-        ledger.own_variables()
+    path.write_bytes(b"KEY='one\r\n# two\r\nC=3'\r\nEMPTY=\nLAST=\"it's\"")
+    assert ledger.own_variables() == {"KEY": "one\n# two\nC=3", "EMPTY": "", "LAST": "it's"}
+
+    for bad in ("hunter2", 'B="hunter2', "B='hunter'2"):
+        path.write_text(f"A=1\n{bad}\n")
+        with pytest.raises(InputError, match=r"^Line 2 of \S+ is not NAME=VALUE.$"):
+            ledger.own_variables()
 
 
 def test_old_records_go_but_not_that_of_an_active_run(ledger, tmp_path):

@@ -11,7 +11,7 @@ import slurmgate
 from slurmgate.agent import frames
 from slurmgate.controller import served_answer
 from slurmgate.model import codec
-from slurmgate.model.result import Outcome, Result, Source, Tests
+from slurmgate.model.result import Outcome, Result, Source, SuiteResult, Tests
 from slurmgate.model.serving import READY, Message
 
 SHA = "a" * 40
@@ -91,6 +91,28 @@ def test_a_result_that_was_not_asked_for_is_refused(run, tmp_path, change):
     assert not (tmp_path / "out/artifacts/a").exists()
 
 
+def lane(*suites):
+    return attrs.evolve(PASS, suite=None, suites=suites)
+
+
+UNIT, GPU = (SuiteResult(name=n, state="ended", outcome=Outcome.PASSED) for n in ("unit", "gpu"))
+
+
+@pytest.mark.parametrize(
+    "result",
+    [
+        PASS,
+        lane(),
+        lane(UNIT),
+        lane(UNIT, attrs.evolve(GPU, outcome=Outcome.FAILED)),
+        lane(UNIT, attrs.evolve(GPU, state="unknown")),
+    ],
+)
+def test_a_lane_passes_only_with_a_pass_of_every_suite_that_was_asked_for(run, result):
+    with pytest.raises(slurmgate.RefusedError, match="serve answered with"):
+        run([value(result), END], suite=["unit", "gpu"])
+
+
 def test_a_result_for_another_pull_request_is_refused(run):
     source = attrs.evolve(SOURCE, admission="approved", pull_request=3)
     with pytest.raises(slurmgate.RefusedError, match="pull request 4"):
@@ -107,6 +129,7 @@ def test_a_result_for_another_pull_request_is_refused(run):
         [value(PASS), file(".bashrc")],
         [value(PASS), file("artifacts/big", bytes(2000))],
         [(Message("log", "; id"), b"text")],
+        [(Message("log", "0" * 12, suite="\n::error::"), b"text")],
         [(Message("log", "0" * 12, offset=5), b"text")],
         [(Message("event", "Notice", fields={"message": 1}), b"")],
     ],

@@ -57,6 +57,7 @@ def test_every_other_flag_is_refused(verb):
         *(f"run --pull-request {number}" for number in ("0", "-1", "\u0661", "1" * 10)),
         *("run true", "run --run", "run --suite", "run --suite --json", "run --detach=no"),
         *("run --run-key a --run-key b", "run; id", "run\0", "run --wire=2", "status"),
+        "preflight --suite a --suite b",
         "run" + " " * 9000,
     ],
     ids=lambda text: repr(text[:30]),
