@@ -6,7 +6,9 @@ branding:
 
 inputs:
   mode:
-    description: run, which is the default; validate, for the gate alone; or submit, collect or cancel for a run that outlasts a runner.
+    description: run, which is the default; validate, for the gate alone; submit, collect or cancel, for a run that outlasts a runner; or sync, for one pass of `slurmgate sync`.
+  branch:
+    description: The trusted branch, for sync.
   wait:
     description: How long collect waits before it fails and leaves the run going. The default is 5h.
   source-dir:
@@ -16,11 +18,11 @@ inputs:
   pull-request:
     description: A pull request's number. Its head runs, if a comment approves that.
   repository:
-    description: The clone address, for pull-request and post-status. The default is the workflow's own.
+    description: The clone address, for pull-request, post-status and sync. The default is the workflow's own.
   api-url:
     description: The root of that repository's API.
   forge-token:
-    description: The token for pull-request and post-status. It never reaches the job.
+    description: The token for pull-request, post-status and sync. It never reaches the job.
   post-status:
     description: true posts the verdict on source-sha, as the commit status slurmgate/SUITE.
   suite:
@@ -129,6 +131,7 @@ runs:
       env:
         ACTION_HOME: ${{ steps.install.outputs.home }}
         ACTION_MODE: ${{ inputs.mode }}
+        ACTION_BRANCH: ${{ inputs.branch }}
         ACTION_WAIT: ${{ inputs.wait }}
         ACTION_SOURCE_DIR: ${{ inputs.source-dir }}
         ACTION_SOURCE_SHA: ${{ inputs.source-sha }}
@@ -155,13 +158,21 @@ runs:
       id: finalize
       if: >-
         always() && steps.install.outputs.installed == 'true'
-        && inputs.mode != 'validate' && inputs.mode != 'collect' && inputs.mode != 'cancel'
+        && inputs.mode != 'validate' && inputs.mode != 'collect' && inputs.mode != 'cancel' && inputs.mode != 'sync'
         && (inputs.mode != 'submit' || steps.run.outcome != 'success')
       shell: bash
       env:
         ACTION_HOME: ${{ steps.install.outputs.home }}
         SLURMGATE_SIGNING_KEY: ${{ inputs.signing-key }}
       run: exec bash "$GITHUB_ACTION_PATH/scripts/action/slurmgate.sh" finalize --cancel-if-active
+
+    - name: Keep the evidence of sync
+      if: always() && steps.install.outputs.installed == 'true' && inputs.mode == 'sync' && inputs.output != ''
+      shell: bash
+      env:
+        ACTION_HOME: ${{ steps.install.outputs.home }}
+        ACTION_OUTPUT: ${{ inputs.output }}
+      run: exec bash "$GITHUB_ACTION_PATH/scripts/action/keep-evidence.sh"
 
     - name: Post the verdict
       if: always() && steps.install.outputs.installed == 'true' && inputs.post-status != ''

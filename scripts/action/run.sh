@@ -21,8 +21,16 @@ validate) command=(validate) ;;
 submit) command=(run --detach) ;;
 collect) command=(resume "--wait=${ACTION_WAIT:-5h}") ;;
 cancel) command=(finalize --cancel-if-active) ;;
-*) refuse "The input mode must be run, submit, collect, cancel or validate." ;;
+sync) command=(sync "--branch=${ACTION_BRANCH:-}") ;;
+*) refuse "The input mode must be run, submit, collect, cancel, validate or sync." ;;
 esac
+if [[ $mode == sync ]]; then
+    [[ -n ${ACTION_BRANCH:-} ]] || refuse "mode: sync needs the input branch, whose config is trusted."
+    [[ -z ${ACTION_SOURCE_DIR:-}${ACTION_SOURCE_SHA:-}${ACTION_PULL_REQUEST:-}${ACTION_SUITE:-}${ACTION_RUN_KEY:-} ]] ||
+        refuse "mode: sync finds what is due by itself. Leave out source-dir, source-sha, pull-request, suite and run-key."
+else
+    [[ -z ${ACTION_BRANCH:-} ]] || refuse "The input branch needs mode: sync."
+fi
 [[ $mode == collect || -z ${ACTION_WAIT:-} ]] || refuse "The input wait needs mode: collect."
 if [[ $mode == collect || $mode == cancel ]]; then
     [[ -n ${ACTION_RUN_KEY:-} ]] || refuse "mode: $mode needs the run-key that mode: submit put out."
@@ -30,7 +38,7 @@ if [[ $mode == collect || $mode == cancel ]]; then
         refuse "mode: $mode finds its run by run-key. Leave out source-dir, source-sha, pull-request and suite."
 fi
 
-if [[ $mode != validate ]]; then
+if [[ $mode != validate && $mode != sync ]]; then
     # Matrix legs share the run's id and attempt, and legs of a called workflow even their index.
     unique=$(od -An -N4 -tx1 /dev/urandom | tr -d ' \n')
     key=${ACTION_RUN_KEY:-gh-$GITHUB_RUN_ID-$GITHUB_RUN_ATTEMPT-$unique}
@@ -43,8 +51,8 @@ if [[ $mode != validate ]]; then
 fi
 add --source-dir "${ACTION_SOURCE_DIR:-}"
 add --source-sha "${ACTION_SOURCE_SHA:-}"
-if [[ -n ${ACTION_PULL_REQUEST:-} ]]; then
-    add --pull-request "$ACTION_PULL_REQUEST"
+add --pull-request "${ACTION_PULL_REQUEST:-}"
+if [[ -n ${ACTION_PULL_REQUEST:-} || $mode == sync ]]; then
     add --repository "${ACTION_REPOSITORY:-}"
     add --api-url "${ACTION_API_URL:-}"
 fi

@@ -74,38 +74,4 @@ def serve(**flags: Any) -> int:
     return command.serve(command.Grant(**flags))
 
 
-for_init = options.group(
-    options.option("--serve", None, "Print a key's line for authorized_keys.", variable=False),
-    options.option(
-        "--repository", "URL", "What to fetch. The default is this checkout's origin.", False
-    ),
-    api_url,
-    client(),
-    suites,
-    options.option("--public-key", "FILE", "The key to put behind `serve`.", variable=False),
-)
-
-
-def initialise(
-    branch: str | None, for_a_workflow: object, serve: bool | None, **flags: Any
-) -> bool:
-    """Carry out `init --serve`. Returns False if that was not asked for."""
-    if not serve:
-        if any(flags.values()):
-            raise click.UsageError(
-                "--repository, --api-url, --client, --suite and --public-key are for init --serve."
-            )
-        return False
-    if for_a_workflow:
-        raise click.UsageError("init --serve writes no workflow. Leave --gitlab and --from out.")
-    from slurmgate.serve import setup
-
-    line, steps = setup.prepare(branch=branch, **flags)
-    click.echo(line)
-    click.echo("\nNext:", err=True)
-    for number, step in enumerate(steps, start=1):
-        click.echo(f"  {number}. {step}", err=True)
-    return True
-
-
 COMMANDS = (serve,)

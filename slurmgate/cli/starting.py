@@ -1,13 +1,17 @@
 """`init` and `pin`: write a project's starter files, and show host keys to check."""
 
 import os
+from collections.abc import Sequence
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import click
 
 from slurmgate.cli import options, serving
 from slurmgate.model.text import printable
+
+if TYPE_CHECKING:
+    from slurmgate.config.starter import CiSystem
 
 
 @click.command()
@@ -15,6 +19,8 @@ from slurmgate.model.text import printable
 @options.option(
     "--pull-requests", None, "Write the workflow that tests approved pull requests.", variable=False
 )
+@options.option("--sync", None, "Print cron's lines for sync, and write its workflow.", False)
+@options.option("--serve", None, "Print a key's line for authorized_keys.", variable=False)
 @options.option(
     "--from",
     "REPOSITORY@SHA",
@@ -25,14 +31,14 @@ from slurmgate.model.text import printable
 @options.option(
     "--branch", "NAME", "The reviewed branch. The default is the repository's own.", variable=False
 )
-@serving.for_init
-def init(
-    gitlab: bool | None,
-    pull_requests: bool | None,
-    origin: str | None,
-    branch: str | None,
-    **served: Any,
-) -> None:
+@options.option(
+    "--repository", "URL", "What sync or serve fetches. The default is origin.", variable=False
+)
+@serving.api_url
+@serving.client()
+@serving.suites
+@options.option("--public-key", "FILE", "The key to put behind serve.", variable=False)
+def init(**flags: Any) -> None:
     """Write a starter slurmgate.toml and CI workflow.
 
     A file that exists is left as it is.
@@ -41,24 +47,68 @@ def init(
     Examples:
       slurmgate init --from "my-org/slurmgate@$SHA"
       slurmgate init --gitlab --branch release
-      slurmgate init --serve --repository https://git.example.org/org/app --public-key ci.pub
+      slurmgate init --sync --repository https://github.com/my-org/app
+      slurmgate init --serve --repository https://github.com/my-org/app --public-key ci.pub
     """
     from slurmgate.config import starter
 
-    if serving.initialise(branch, gitlab or origin or pull_requests, **served):
-        return
-    if gitlab and pull_requests:
+    kind, branch = _kind_of_init(flags), flags["branch"]
+    forge = (flags["repository"], flags["api_url"], branch)
+    if kind == "serve":
+        from slurmgate.serve.setup import prepare
+
+        _print_lines(*prepare(*forge, flags["client"], flags["suites"], flags["public_key"]))
+    elif kind == "sync":
+        from slurmgate.sync import setup
+
+        _print_lines(*setup.prepare(*forge))
+        if starter.is_checkout(Path()):
+            _write_files(
+                starter.SYNC, flags, "\nOr, to run it from a scheduled workflow:", err=True
+            )
+    else:
+        systems = {"gitlab": starter.GITLAB, "pull_requests": starter.PULL_REQUESTS}
+        _write_files(systems.get(kind, starter.GITHUB), flags, "\nNext:", err=False)
+
+
+def _kind_of_init(flags: dict[str, Any]) -> str:
+    kinds = [name for name in ("gitlab", "pull_requests", "sync", "serve") if flags[name]]
+    if kinds == ["gitlab", "pull_requests"]:
         raise click.UsageError("--pull-requests is for GitHub. On GitLab, use run --approved-by.")
-    github = starter.PULL_REQUESTS if pull_requests else starter.GITHUB
-    system = starter.GITLAB if gitlab else github
-    started = starter.initialise(Path(), system, origin=origin, branch=branch)
+    if len(kinds) > 1:
+        raise click.UsageError("Give only one of --gitlab, --pull-requests, --sync and --serve.")
+    kind = kinds[0] if kinds else "github"
+    if kind != "serve" and (flags["client"] or flags["suites"] or flags["public_key"]):
+        raise click.UsageError("--client, --suite and --public-key are for init --serve.")
+    if kind not in ("sync", "serve") and (flags["repository"] or flags["api_url"]):
+        raise click.UsageError("--repository and --api-url are for init --sync or --serve.")
+    if kind == "serve" and flags["origin"]:
+        raise click.UsageError("init --serve writes no workflow. Leave --from out.")
+    return kind
+
+
+def _write_files(system: "CiSystem", flags: dict[str, Any], heading: str, err: bool) -> None:
+    from slurmgate.config import starter
+
+    started = starter.initialise(Path(), system, origin=flags["origin"], branch=flags["branch"])
     for name in started.written:
-        click.echo(printable(f"Wrote {os.path.relpath(started.root / name)}"))
+        click.echo(printable(f"Wrote {os.path.relpath(started.root / name)}"), err=err)
     for name in started.kept:
-        click.echo(printable(f"Kept {os.path.relpath(started.root / name)}, which exists already"))
-    click.echo("\nNext:")
-    for number, step in enumerate(started.next_steps, start=1):
-        click.echo(f"  {number}. {step}")
+        path = os.path.relpath(started.root / name)
+        click.echo(printable(f"Kept {path}, which exists already"), err=err)
+    _print_steps(heading, started.next_steps, err)
+
+
+def _print_lines(lines: str, steps: Sequence[str]) -> None:
+    """Only the lines go to standard output, so that they can be added to a file."""
+    click.echo(lines)
+    _print_steps("\nNext:", steps, err=True)
+
+
+def _print_steps(heading: str, steps: Sequence[str], err: bool) -> None:
+    click.echo(heading, err=err)
+    for number, step in enumerate(steps, start=1):
+        click.echo(f"  {number}. {step}", err=err)
 
 
 @click.command()

@@ -3,6 +3,7 @@
 import functools
 import os
 import signal
+from pathlib import Path
 from typing import Any
 
 import click
@@ -16,7 +17,7 @@ MAX_ACTIVE = 8
 @options.option("--repository", "URL", "Fetch from here alone.", variable=False)
 @options.option("--api-url", "URL", "The root of that repository's API.", variable=False)
 @options.option("--branch", "NAME", "The trusted branch.", variable=False, required=True)
-@options.option("--state", "DIR", "For the mirror and the evidence.", variable=False)
+@options.option("--state", "DIR", "For sync.env, the mirror and the evidence.", variable=False)
 @options.option(
     "--max-active",
     "N",
@@ -39,14 +40,16 @@ def sync(**flags: Any) -> int:
     """
     import trio
 
-    from slurmgate import forge
+    from slurmgate import forge, unattended
     from slurmgate.cli import printing, values
+    from slurmgate.model.state import state_folder
 
     forge.require_extra()
     from slurmgate.sync import one_pass
 
     # A pass is safe to kill, so a signal simply ends it. The runs go on.
     signal.signal(signal.SIGINT, signal.SIG_DFL)
+    os.environ.update(unattended.read_variables(Path(flags["state"] or state_folder()), "sync"))
     settings = one_pass.Settings(
         cluster=values.cluster(flags),
         **{n: flags[n] for n in ("repository", "api_url", "branch", "state", "max_active")},

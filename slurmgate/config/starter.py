@@ -52,6 +52,12 @@ PULL_REQUESTS = evolve(
     path=".github/workflows/slurm-pull-requests.yml",
     start="comment `/ok to test FULL_SHA` on a pull request",
 )
+SYNC = evolve(
+    GITHUB,
+    example="github-sync.yml",
+    path=".github/workflows/slurm-sync.yml",
+    start="wait for the workflow Slurm sync, or start it from the Actions tab",
+)
 GITLAB = CiSystem(
     example="gitlab-ci.yml",
     path=".gitlab-ci.yml",
@@ -105,6 +111,14 @@ def initialise(
         suite = json.dumps(_first_suite(root, files["slurmgate.toml"]), ensure_ascii=False)
         files[workflow] = files[workflow].replace('suite: "smoke"', f"suite: {suite}")
         steps.append(f"In {workflow}, check that {suite} is the suite for pull requests.")
+    if system is SYNC:
+        trusted = json.dumps(branch, ensure_ascii=False)
+        files[workflow] = files[workflow].replace('branch: "main"', f"branch: {trusted}")
+        files["slurmgate.toml"] = re.sub(
+            r"(?m)^\[suites\.\w+\]$",
+            r'\g<0>\non = ["push", "pull_request"]',
+            files["slurmgate.toml"],
+        )
     written = tuple(name for name, text in files.items() if _create(root / name, text))
     if workflow in written and origin is None:
         steps.append(f"In {workflow}, fill in WHERE SLURMGATE COMES FROM, as {system.form}.")
@@ -120,6 +134,10 @@ def initialise(
         f"Merge the files into {branch}, and {system.start}.",
     ]
     return InitResult(root, written, tuple(n for n in files if n not in written), tuple(steps))
+
+
+def is_checkout(folder: Path) -> bool:
+    return bool(_git(folder, "rev-parse", "--show-toplevel"))
 
 
 def origin_of(folder: Path) -> str:

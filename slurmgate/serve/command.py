@@ -38,6 +38,7 @@ from slurmgate.model.serving import Question
 from slurmgate.model.text import printable
 from slurmgate.serve.ledger import Entry, Ledger
 from slurmgate.serve.replies import Reply, open_reply
+from slurmgate.unattended import read_variables
 
 # Each request, and the flags that it may have.
 _QUESTION = ("--suite", "--source-sha", "--pull-request")
@@ -109,7 +110,7 @@ def serve(grant: Grant) -> int:
             raise InfrastructureError("serve cannot write its request log. Check its --state.")
 
         # 4. Take the account's own variables from its file, and carry the request out.
-        os.environ.update(ledger.own_variables())
+        os.environ.update(read_variables(ledger.state, "serve"))
         mirror = Mirror(
             grant.repository, grant.branch, ledger.state, os.environ.get(TOKEN_VARIABLE)
         )

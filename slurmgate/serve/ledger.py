@@ -14,7 +14,6 @@ import contextlib
 import hashlib
 import json
 import os
-import re
 import secrets
 import shutil
 import tempfile
@@ -26,30 +25,22 @@ from typing import Any
 import attrs
 from attrs import frozen
 
-from slurmgate.mirror import require_private, take_lock
+from slurmgate.mirror import take_lock
 from slurmgate.model import codec
 from slurmgate.model.approval import Approval
 from slurmgate.model.clusters import Cluster, Slurm
-from slurmgate.model.errors import InfrastructureError, InputError
+from slurmgate.model.errors import InfrastructureError
 from slurmgate.model.serving import Question
 from slurmgate.model.state import state_folder
-from slurmgate.model.text import decode, printable
+from slurmgate.model.text import printable
 
 FORMAT = 1
-VARIABLES = "serve.env"
 
 _ATTENDED = 60.0  # a connection touches its files every few seconds
 _KEEP_WORK = 3600.0
 _KEEP_RECORDS = 90 * 86400.0
 _MAX_LOGGED = 500
-_MAX_VARIABLES = 1 << 20
 _LOCK_WAIT = 300.0
-# A blank line, a comment or a variable. A value in quotes may span lines, as a signing key does.
-_VARIABLE = re.compile(
-    r"""[ \t]* (?: \#.* | (?:export\ +)? (?P<name>[A-Za-z_]\w*) =
-        (?: (?P<quoted>"[^"\0]*"|'[^'\0]*') [ \t]* | (?P<plain>(?!["'])[^\n\0]*) ) )? \n""",
-    re.ASCII | re.VERBOSE,
-)
 
 
 @frozen(kw_only=True)
@@ -90,26 +81,6 @@ class Ledger:
         except OSError:
             return False
         return True
-
-    def own_variables(self) -> dict[str, str]:
-        """Read the NAME=VALUE lines of serve.env. No error shows a line, which may be a secret."""
-        path, variables = self.state / VARIABLES, {}
-        with self._using():
-            if not path.exists():
-                return {}
-            require_private(path)
-            text = decode(path.read_bytes(), VARIABLES, _MAX_VARIABLES)
-        text, at = text.replace("\r\n", "\n") + "\n", 0
-        while at < len(text):
-            if not (found := _VARIABLE.match(text, at)):
-                number = text.count("\n", 0, at) + 1
-                raise InputError(printable(f"Line {number} of {path} is not NAME=VALUE."))
-            if name := found["name"]:
-                variables[name] = (
-                    found["quoted"][1:-1] if found["quoted"] else found["plain"].strip()
-                )
-            at = found.end()
-        return variables
 
     # The client's runs.
 

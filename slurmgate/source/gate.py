@@ -167,7 +167,7 @@ def _branch_with(controller: ControllerCheckout, sha: str, allowed: Sequence[str
     remotes = " or ".join(shown(f"origin/{branch}") for branch in allowed)
     raise RefusedError(
         f"Commit {sha} is not reachable from {remotes} in the controller checkout. Check the SHA, "
-        "then merge it and fetch, or run it without review with --allow-unreviewed."
+        f"then merge it and fetch{_or_unreviewed(controller)}."
     )
 
 
@@ -178,8 +178,13 @@ def _require_controller_ancestor(controller: ControllerCheckout, sha: str) -> No
     if ancestry is Ancestry.DISPROVED:
         raise RefusedError(
             f"Commit {sha} is neither the controller commit {controller.head} nor an ancestor of "
-            "it. List its branch under [source] branches, or pass --allow-unreviewed."
+            f"it. List its branch under [source] branches{_or_unreviewed(controller)}."
         )
+
+
+def _or_unreviewed(controller: ControllerCheckout) -> str:
+    """`serve` and `sync` have no such flag."""
+    return "" if controller.repository.is_mirror() else ", or pass --allow-unreviewed"
 
 
 def _ancestry(repository: Repository, tip: str, sha: str) -> Ancestry:

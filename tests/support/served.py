@@ -3,6 +3,7 @@
 import functools
 import json
 import os
+import re
 import secrets
 import shutil
 import subprocess
@@ -16,9 +17,7 @@ from tests.support.runner import Command
 from tests.support.site import Site
 from tests.support.ssh_keys import make_key
 
-# All that the login node imports. They are pure Python, so any Python from 3.11 on can use them.
-_NEEDED = ("attrs", "cattrs", "click", "defusedxml", "trio", "outcome", "sniffio", "idna")
-_NEEDED += ("sortedcontainers", "typing_extensions", "httpx", "httpcore", "h11", "anyio", "certifi")
+_PINS = Path(slurmgate.__file__).parents[1] / "requirements/runtime.txt"
 
 
 @functools.cache
@@ -27,17 +26,25 @@ def _install(lab_home, python):
     venv = lab_home / "slurmgate-venv"
     subprocess.run([python, "-m", "venv", "--without-pip", venv], check=True)
     (packages,) = venv.glob("lib/python*/site-packages")
-    for name in _NEEDED:
-        for file in metadata.files(name):
-            if ".." not in file.parts and file.locate().exists():
-                (packages / file).parent.mkdir(parents=True, exist_ok=True)
-                shutil.copy2(file.locate(), packages / file)
+    if packages.parent.name == "python{}.{}".format(*sys.version_info):
+        _copy_dependencies(packages)  # much faster than pip
+    else:
+        pip = [sys.executable, "-m", "pip", "--python", venv / "bin/python", "install", "--quiet"]
+        subprocess.run([*pip, "--require-hashes", "--requirement", _PINS], check=True)
     source = Path(slurmgate.__file__).parent
     shutil.copytree(source, packages / "slurmgate")
     for shipped in ("sbatch", "examples"):
         shutil.copytree(source.parent / shipped, packages / "slurmgate" / shipped)
     subprocess.run(["chown", "-hR", str(lab_home.stat().st_uid), venv], check=True)
     return venv / "bin/python"
+
+
+def _copy_dependencies(packages):
+    for name in re.findall(r"(?m)^([\w-]+)==", _PINS.read_text()):
+        for file in metadata.files(name):
+            if ".." not in file.parts and file.locate().exists():
+                (packages / file).parent.mkdir(parents=True, exist_ok=True)
+                shutil.copy2(file.locate(), packages / file)
 
 
 def installed_python(lab):

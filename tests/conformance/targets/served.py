@@ -31,6 +31,8 @@ class Target(ServedSite):
         self.set_variables(**self.env | (env or {}))
         if script:
             self.suite(script, **settings)
+        else:
+            self.push()
         return super().start(None, "--source-sha", candidate, *own, env=env, **options)
 
     def states(self, *keys):

@@ -1,7 +1,6 @@
 """The workflow of `init --pull-requests`, run by act from a comment on Gitea to its status."""
 
 import json
-import os
 import shutil
 from pathlib import Path
 
@@ -9,8 +8,7 @@ import pytest
 import yaml
 
 from slurmgate.config.starter import PULL_REQUESTS
-from tests.support.conda import require
-from tests.support.runner import Command
+from tests.support.act import run_act
 
 pytestmark = [pytest.mark.extended, pytest.mark.timeout(1800)]
 
@@ -40,23 +38,7 @@ def act_on(site, project, pull, comment):
     event = {"action": "created", "comment": comment}
     event["issue"] = project.api("GET", f"/issues/{pull.number}")
     (site.folder / "event.json").write_text(json.dumps(event))
-    forge = {"SERVER_URL": project.gitea.url, "API_URL": project.api_url}
-    forge["REPOSITORY"] = f"owner/{project.name}"
-    secrets = site.lab.ci_secrets | {"GITHUB_TOKEN": project.token}
-
-    argv = [require("act") / "act", "issue_comment", "-P", "ubuntu-latest=-self-hosted"]
-    argv += ["--container-daemon-socket", "-", "--no-cache-server", "--action-offline-mode"]
-    argv += ["--action-cache-path", site.folder / "act", "--eventpath", site.folder / "event.json"]
-    argv += [f"--env=GITHUB_{name}={value}" for name, value in forge.items()]
-    argv += [f"--var=SLURM_UID={site.lab.uid}", *(f"--secret={name}" for name in secrets)]
-    variables = os.environ | secrets | {"ACT_DISABLE_VERSION_CHECK": "1"}
-    variables["XDG_CONFIG_HOME"] = str(site.folder / "config")
-    act = Command(argv, site.repo.path, variables, site.folder)
-    try:
-        act.process.wait(800)
-    finally:
-        act.kill()
-    return act
+    return run_act(site, project, "issue_comment", "--eventpath", site.folder / "event.json")
 
 
 def states(project, pull):

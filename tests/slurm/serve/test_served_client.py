@@ -88,7 +88,8 @@ def test_the_log_and_the_evidence_go_on_across_drops(served, relay, fault, monke
     assert (result.outcome, relay.fired, relay.accepted) == ("passed", 2, 3)
     assert logs[0] == logs[1] == "".join(f"{n}\n" for n in range(200_001))
     assert [p.read_bytes() == blob for p in served.output.glob("artifacts/*/blob")] == [True, True]
-    assert relay.carried["down"] < 17 << 20  # no artifact came twice
+    last_request = [line["request"] for line in served.requests() if "request" in line][-1]
+    assert "--received=" in last_request  # the artifacts went on where they had stopped
     assert sum(isinstance(event, events.Started) for event in seen) == 1
     assert len(served.jobs()) == 2
     slurmgate.verify(served.output, allow_unsigned=True, source_sha=sha)
@@ -160,7 +161,7 @@ def test_a_signal_cancels_over_a_new_connection_if_the_old_one_is_silent(served,
 @pytest.mark.extended
 def test_a_retry_is_made_after_a_drop_and_shown_once(served, relay):
     script = "echo on $SLURMD_NODENAME; [ $SLURMD_NODENAME != n2 ] || sleep 600"
-    served.suite(script, retries=1, partition="compute-0")
+    served.suite(script, retries=1, avoid_failed_nodes=True, partition="compute-0")
     run = served.start_suite().wait_for("on n2")
     served.suite("echo the branch has moved on")
     relay.reset()
@@ -169,7 +170,7 @@ def test_a_retry_is_made_after_a_drop_and_shown_once(served, relay):
     try:
         run.wait(0)
     finally:
-        served.lab.run("scontrol", "update", "NodeName=n2", "State=RESUME", admin=True)
+        served.lab.run("scontrol", "update", "NodeName=n2", "State=RESUME", admin=True, check=False)
 
     assert [line for line in run.stdout.splitlines() if line[:3] == "on "] == ["on n2", "on n3"]
     assert (served.output / "attempts/1/job.log").read_text().startswith("on n2\n")

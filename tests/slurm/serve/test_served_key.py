@@ -58,7 +58,7 @@ def test_only_a_reviewed_commit_runs_and_only_with_the_trusted_config(served):
 
     refused = served.start(None, "--source-sha", unreviewed).wait(3)
 
-    assert "not an ancestor" in refused.text
+    assert "nor an ancestor" in refused.text and "--allow-unreviewed" not in refused.text
     served.cli("finalize", "--cancel-if-active")
     assert served.result()["outcome"] == "refused"
     assert not served.jobs()

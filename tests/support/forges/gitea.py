@@ -159,6 +159,17 @@ class Project:
         number = self.api("POST", "/pulls", asked, by=user)["number"]
         return SimpleNamespace(number=number, head=head, user=user, branch=branch)
 
+    def propose_many(self, count):
+        """Open that many pull requests of one commit, from branches of the repository itself."""
+        first = self.propose({"many": ""}, fork=False)
+        branches = [f"many-{number}" for number in range(1, count)]
+        refspecs = [f"HEAD:refs/heads/{branch}" for branch in branches]
+        self._work.git("push", "-q", self._remote("owner", "owner"), *refspecs)
+        eventually(lambda: self.api("GET", "/branches", limit=1, page=count + 1))
+        asked = ({"title": branch, "head": branch, "base": "main"} for branch in branches)
+        numbers = [self.api("POST", "/pulls", each)["number"] for each in asked]
+        return [first, *(SimpleNamespace(number=number, head=first.head) for number in numbers)]
+
     def propose_without_branch(self, files):
         """As a visitor, push to refs/for/main. Gitea shows that as from the repository itself."""
         pull = self.propose({"placeholder": ""})

@@ -101,6 +101,9 @@ def test_the_shim_installs_its_checkout_once(tmp_path):
         ({"MODE": "collect"}, "needs the run-key"),
         ({"MODE": "cancel", "RUN_KEY": "k", "SUITE": "unit"}, "Leave out"),
         ({"WAIT": "1h"}, "needs mode: collect"),
+        ({"MODE": "sync"}, "needs the input branch"),
+        ({"MODE": "sync", "BRANCH": "main", "SUITE": "unit"}, "Leave out"),
+        ({"BRANCH": "main"}, "needs mode: sync"),
     ],
 )
 def test_inputs_that_do_not_fit_the_mode_are_refused(tmp_path, inputs, cause):

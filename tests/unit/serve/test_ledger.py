@@ -12,6 +12,7 @@ from slurmgate.cli import commands
 from slurmgate.config.prepare import is_run_key
 from slurmgate.model.errors import InputError, RefusedError
 from slurmgate.serve.ledger import Ledger
+from slurmgate.unattended import read_variables
 from tests.support.repos import Repo
 from tests.support.ssh_keys import make_key
 
@@ -52,22 +53,26 @@ def test_a_request_is_one_bounded_line_of_the_log(ledger, tmp_path):
     assert len(line) < 700
 
 
-def test_variables_are_read_as_people_save_them_and_only_from_a_private_file(ledger, tmp_path):
+def test_variables_are_read_as_people_save_them_and_only_from_a_private_file(tmp_path):
     path = tmp_path / "serve.env"
     path.write_bytes(b'\xef\xbb\xbf# note\r\nA=$b c=d \r\n\r\nexport B="two words"\r\n')
     path.chmod(0o644)
     with pytest.raises(RefusedError, match="chmod"):
-        ledger.own_variables()
+        read_variables(tmp_path, "serve")
     path.chmod(0o600)
-    assert ledger.own_variables() == {"A": "$b c=d", "B": "two words"}
+    assert read_variables(tmp_path, "serve") == {"A": "$b c=d", "B": "two words"}
 
     path.write_bytes(b"KEY='one\r\n# two\r\nC=3'\r\nEMPTY=\nLAST=\"it's\"")
-    assert ledger.own_variables() == {"KEY": "one\n# two\nC=3", "EMPTY": "", "LAST": "it's"}
+    assert read_variables(tmp_path, "serve") == {
+        "KEY": "one\n# two\nC=3",
+        "EMPTY": "",
+        "LAST": "it's",
+    }
 
     for bad in ("hunter2", 'B="hunter2', "B='hunter'2"):
         path.write_text(f"A=1\n{bad}\n")
         with pytest.raises(InputError, match=r"^Line 2 of \S+ is not NAME=VALUE.$"):
-            ledger.own_variables()
+            read_variables(tmp_path, "serve")
 
 
 def test_old_records_go_but_not_that_of_an_active_run(ledger, tmp_path):
@@ -97,7 +102,7 @@ def test_init_prints_one_line_for_this_checkout_and_copies_no_secret(tmp_path, m
     assert (options, public) == ("restrict,command=", f" {key.public}\n")
     flags = commands.commands["serve"].make_context("serve", shlex.split(command)[5:]).params
     assert (flags["repository"], flags["branch"], flags["suites"]) == (URL, "main", ("unit",))
-    variables = Ledger(flags["state"], URL, "ci").own_variables()
+    variables = read_variables(Path(flags["state"]), "serve")
     assert variables["SLURM_CONF"] == "/s.conf" and "TOKEN" not in variables
     assert not (repo.path / "slurmgate.toml").exists()
     refused = CliRunner().invoke(commands, [*words[:-1], str(key.path)])
