@@ -67,7 +67,7 @@ def down(directory: str | None) -> None:
 @click.command()
 @options.output
 def demo(output: str | None) -> int:
-    """Run a sample commit through a private Slurm, and show the verdict and the evidence.
+    """Show a lane, a fallback and signed evidence, on a private Slurm.
 
     \b
     Example:

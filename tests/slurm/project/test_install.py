@@ -30,7 +30,8 @@ def install_and_demonstrate(python, folder, *requirements, home, **account):
 
     result = json.loads((folder / "out/result.json").read_text())
     assert (result["backend"], result["outcome"]) == ("slurm", "passed"), said
-    assert "1 + ... + 100 = 5050" in said
+    assert "1 + ... + 100 = 5050" in said and "5000 is not 5050" in said
+    assert result["jobs"][-1]["partition"] == "compute-0"
     call("venv/bin/slurmgate", "verify", "out", "--allow-unsigned", **options)
     return options
 
