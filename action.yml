@@ -67,7 +67,7 @@ outputs:
     value: ${{ steps.run.outputs.run-key }}
   still-going:
     description: true if the step left the run going, with no verdict yet.
-    value: ${{ steps.finalize.outputs.still-going || steps.run.outputs.still-going }}
+    value: ${{ steps.run.outputs.still-going == 'true' && steps.finalize.outputs.outcome == '' }}
   source-sha:
     description: The commit that validate admitted.
     value: ${{ steps.run.outputs.source-sha }}

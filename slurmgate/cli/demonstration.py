@@ -21,9 +21,8 @@ from cryptography.hazmat.primitives.serialization import (
 
 from slurmgate.cli.printing import say
 from slurmgate.lab import Lab, LabUnavailableError
-from slurmgate.model.errors import InputError
+from slurmgate.model.errors import InputError, SlurmgateError
 from slurmgate.model.programs import child_environment
-from slurmgate.model.result import Outcome
 
 _SAMPLE = {
     "slurmgate.toml": """\
@@ -58,6 +57,7 @@ sleep 2
 """,
 }
 LANE = ("run", "--suite", "fp32", "--suite", "fp8")
+_FAILED = 1
 _FALLBACK = ("--preferred-partition", "compute-1", "--fallback-partition", "compute-0")
 
 
@@ -87,8 +87,8 @@ def run(output: str | None) -> int:
     evidence = os.path.abspath(output or tempfile.mkdtemp(prefix="slurmgate-demo-"))
     with open_sample() as sample:
         _heading("1. A lane: one build, and two suites that test it. One of them has a bug.")
-        if (code := sample.slurmgate(*LANE, *sample.gpus)) != Outcome.FAILED.exit_code:
-            return code or Outcome.UNKNOWN.exit_code
+        if (code := sample.slurmgate(*LANE, *sample.gpus)) != _FAILED:
+            return code or SlurmgateError.exit_code
 
         if sample.lab:
             _heading("2. A fallback: someone else's job has taken the preferred partition.")

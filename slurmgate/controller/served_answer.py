@@ -181,7 +181,7 @@ def mismatch(result: Result, key: str, asked: Question | None) -> str | None:
     if result.outcome is Outcome.PASSED:
         failed = result.exit_code or result.failures or (result.tests and result.tests.failed)
         suites_passed = all(
-            (s.state, s.outcome) == ("ended", Outcome.PASSED) for s in result.suites
+            s.state == "ended" and s.outcome is Outcome.PASSED for s in result.suites
         )
         if failed or not (source and result.complete and suites_passed):
             return "a pass that its own result contradicts"

@@ -225,6 +225,8 @@ class Result:
         """Return the contents of result.json, which leaves out `output`."""
         stored: dict[str, Any] = codec.plain(self)
         del stored["output"]
+        if source := stored["source"]:  # it has only the further keys that apply
+            stored["source"] = {k: v for k, v in source.items() if v is not None or k == "branch"}
         return stored
 
 

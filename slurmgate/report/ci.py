@@ -113,7 +113,7 @@ def outputs(result: Result) -> dict[str, str]:
     job = result.jobs[-1] if result.jobs else None
     return {
         "outcome": result.outcome.value,
-        "still-going": "true" if result.still_going else "false",
+        **({"still-going": "true"} if result.still_going else {}),
         "job-id": printable(job.id if job else ""),
         "partition": printable((job and job.partition) or ""),
         "image-sha256": printable((result.image and result.image.sha256) or ""),

@@ -27,6 +27,7 @@ KEEP = 7 * 86400.0
 LAST_CHANCE = 3600.0  # so that one bad look after a long pause ends nothing
 MAX_FAILURES = 30
 _MAX_TEXT = 400
+_STATES = {Outcome.PASSED: SUCCESS, Outcome.FAILED: FAILURE}  # any other end is an error
 
 
 def due(wishes: Wishes, entries: Collection[Entry]) -> list[Target]:
@@ -134,9 +135,8 @@ def _state_of(suite: SuiteResult, withdrawn: str) -> SuiteState:
         return SuiteState(PENDING, short(f"{suite.state.capitalize()}{job}."))
     if suite.state == "waiting":
         return SuiteState(PENDING, short(f"Waiting for {', '.join(suite.needs) or 'its turn'}."))
-    if suite.state == "ended" and suite.outcome in (Outcome.PASSED, Outcome.FAILED):
-        state = SUCCESS if suite.outcome is Outcome.PASSED else FAILURE
-        return SuiteState(state, short(suite.reason))
+    if suite.state == "ended" and suite.outcome in _STATES:
+        return SuiteState(_STATES[suite.outcome], short(suite.reason))
     is_our_doing = withdrawn and suite.outcome is Outcome.CANCELLED
     reason = f"{suite.word.capitalize()}: {suite.reason}"
     return SuiteState(ERROR, short(withdrawn if is_our_doing else reason))

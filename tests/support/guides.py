@@ -38,6 +38,7 @@ def follow(page, site, *, ssh, replacing=()):
     for placeholder, value in replacing:
         assert placeholder in script
         script = script.replace(placeholder, str(value))
+    assert not re.search(r"https?://(?!127\.0\.0\.1)", script), "it would reach a real address"
     (home := site.folder / "home").mkdir(exist_ok=True)
     variables = {
         "HOME": str(home),

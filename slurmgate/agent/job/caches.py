@@ -107,7 +107,7 @@ class Caches:
                 try:
                     ready = self._build(spec, entries, os.path.dirname(held), around)
                 except FailedBuildError as failure:
-                    if failure.status not in _KILLED or self._was_warned():
+                    if failure.status not in _KILLED or self._runner.warning.given:
                         raise
                     self._log.note(failure.what + " was killed")
                     kills += 1
@@ -173,11 +173,12 @@ class Caches:
                 if not status and not (files.exists(content) and files.kind(content) == S_IFDIR):
                     self._log.note("the build exited 0 but left no folder at $" + spec.variable)
                     status = 1
-                if status or self._was_warned():
-                    if status and status not in _KILLED:
+                if status:
+                    if status not in _KILLED:
                         files.mark(self._failure_mark(spec.name), str(status))
                     files.remove(content)
                     raise FailedBuildError(spec.name, status)
+                self._runner.require_unwarned("The build of the cache " + spec.name)
                 digest = inventory.seal(folder, self._runner.check)
                 outcome = cachestore.READY + digest
         finally:
@@ -209,10 +210,6 @@ class Caches:
         enter = ["bash", "-c", _IN_FOLDER, "slurmgate", places.work, withheld]
         folders = Folders(places.work, [places.work, places.cache, content])
         return self._runner.run(enter + spec.setup + argv, variables, folders=folders)
-
-    def _was_warned(self) -> bool:
-        """Whether the build was told that time is short, and so may have stopped half way."""
-        return self._runner.warning.given
 
     def _failure_mark(self, name: str) -> str:
         return self._attempt.folder + "/" + layout.FAILED_CACHE + name

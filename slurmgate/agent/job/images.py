@@ -109,6 +109,7 @@ class ImagePreparer:
                 self._log.note("the build exited 0 but left no file at $SLURMGATE_JOB_IMAGE")
                 return 1
             if status == 0:
+                self._runner.require_unwarned("The image build")
                 self._publish(image)
             return status
         finally:

@@ -105,6 +105,12 @@ class Runner:
                 child.kill()
         return child.returncode if child.returncode >= 0 else 128 - child.returncode
 
+    def require_unwarned(self, build: str) -> None:
+        """A build that was told that time is short may have stopped half way, and exited 0."""
+        if self.warning.given:
+            detail = "{} was warned of the time limit, so what it made is not used.".format(build)
+            raise InterruptedJobError("time_limit", detail)
+
     def _start(
         self, argv: List[str], environment: Dict[str, str], quiet: bool
     ) -> "Union[subprocess.Popen[bytes], int]":

@@ -61,7 +61,7 @@ def test_one_runner_submits_and_others_collect(site):
 
     collected = use_action(site, "c", 0, mode="collect", run_key=key)
 
-    assert (collected["outcome"], collected["still-going"]) == ("passed", "false")
+    assert (collected["outcome"], collected.get("still-going")) == ("passed", None)
     evidence(Path(collected["evidence-path"]), "passed")
 
 

@@ -10,8 +10,13 @@ from tests.support.manual import calls, samples
 TESTS = {"test_sum.py": "def test_sum():\n    assert 1 + 1 == 2\n"}
 
 
-@pytest.mark.parametrize("script", samples("sh", having="--ssh-host mycluster"))
+# The others need a forge, or their page's config.
+PLAIN = r"(?s)\A(?!.*--(suite|pull-request|approved-by) ).*--ssh-host mycluster"
+
+
+@pytest.mark.parametrize("script", samples("sh", having=PLAIN))
 def test_the_commands_for_mycluster_run_on_the_lab(script, site, lab):
+    assert "://" not in script, "a test must not be sent to a real address"
     if "pytest" in script:
         site.repo.commit(TESTS)
         install_pytest(lab)

@@ -3,6 +3,8 @@
 import os
 import shutil
 
+import attrs
+
 import slurmgate
 from tests.support.format_1 import KEY, PUBLIC_KEY, SAMPLE
 from tests.support.outcomes import snapshot
@@ -22,8 +24,10 @@ def test_the_run_folder_gives_its_verdict_and_evidence(site, lab):
 
     then = slurmgate.verify(SAMPLE / "evidence", public_key=PUBLIC_KEY)
     assert (result.outcome, result.complete) == ("passed", True)
-    for name in ("reason", "exit_code", "suite", "source", "request_sha256", "jobs", "tests"):
+    for name in ("reason", "exit_code", "suite", "source", "request_sha256", "tests"):
         assert getattr(result, name) == getattr(then, name)
+    unstated = dict.fromkeys(("queued_at", "started_at", "ended_at", "gpus"))  # in the sample
+    assert tuple(attrs.evolve(job, **unstated) for job in result.jobs) == then.jobs
     assert site.log() == "hello from the sample\n"
     assert snapshot(site.output / "artifacts") == snapshot(SAMPLE / "evidence/artifacts")
     assert not site.jobs()

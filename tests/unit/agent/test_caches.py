@@ -136,12 +136,23 @@ def test_a_build_that_exits_0_in_a_cancelled_job_does_not_count(cached):
     assert built(passes(cached()))
 
 
-def test_a_build_that_exits_0_when_warned_does_not_count(cached, go):
-    made = cached(build=f"trap 'exit 0' USR1; {held(go)}", warning="USR1")
+@pytest.mark.parametrize("warning", ["USR1", "TERM"])
+def test_a_build_that_exits_0_when_warned_does_not_count(cached, go, warning):
+    made = cached(build=f"trap 'exit 0' {warning}; {held(go)}", warning=warning)
     job = started(made)
     job.send_signal(signal.SIGURG)
     assert (job.wait(), made.record()["cause"]) == (143, "time_limit")
     assert built(passes(cached()))
+
+
+def test_nor_does_such_a_build_of_an_image(attempt, go, root):
+    build = f"trap 'exit 0' USR1; echo half >$SLURMGATE_JOB_IMAGE; {held(go)}"
+    image = {"runtime": "apptainer", "name": None, "reuse": None, "mounts": [], "gpus": False}
+    made = attempt("true", image=image | {"build": ["sh", "-c", build]}, warning="USR1")
+    job = started(made)
+    job.send_signal(signal.SIGURG)
+    assert (job.wait(), made.record()["cause"]) == (143, "time_limit")
+    assert not [path for path in root.glob("images/**/*") if path.is_file()]
 
 
 @pytest.mark.extended
