@@ -66,7 +66,6 @@ VALUES = {
 }
 
 _IDLE = ("absent", "ended")
-_MAY_GO_ON = (None, Outcome.INFRASTRUCTURE)  # a run that has no outcome yet, or may be retried
 
 Flags = Mapping[str, Sequence[str]]
 
@@ -208,7 +207,7 @@ class _Client:
             if not question.fits(entry.question):
                 raise KeyInUseError.of(key)
             self.allowed(entry.question.suites, entry.tip)
-            if status.outcome in _MAY_GO_ON:
+            if _may_go_on(status):
                 self._require_place(key)
             self.ledger.write(key, entry)
         return entry
@@ -292,4 +291,9 @@ class _Client:
             status = self._status(key, entry)
         except SlurmgateError:
             return False
-        return status.state in _IDLE and not (is_attended and status.outcome in _MAY_GO_ON)
+        return status.state in _IDLE and not (is_attended and _may_go_on(status))
+
+
+def _may_go_on(status: Status) -> bool:
+    """Whether a run has no outcome yet, or one that may be retried."""
+    return status.outcome is None or status.outcome is Outcome.INFRASTRUCTURE
