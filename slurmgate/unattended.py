@@ -43,7 +43,7 @@ def command_line(
     if not (address := repository or starter.origin_of(Path())):
         raise InputError("This folder has no origin to fetch from. Give --repository.")
     protocol_of(address)
-    check_branch(branch := branch or ("main" if repository else starter.default_branch(Path())))
+    check_branch(branch := branch or starter.default_branch(Path()))
     # -I keeps PYTHONPATH and the like out, which an SSH client might send.
     words = [sys.executable, "-I", "-m", "slurmgate", verb, "--repository", address]
     if api_url or verb == "sync":  # for which a forge with no known API is refused now

@@ -28,6 +28,7 @@ if [[ $mode == sync ]]; then
     [[ -n ${ACTION_BRANCH:-} ]] || refuse "mode: sync needs the input branch, whose config is trusted."
     [[ -z ${ACTION_SOURCE_DIR:-}${ACTION_SOURCE_SHA:-}${ACTION_PULL_REQUEST:-}${ACTION_SUITE:-}${ACTION_RUN_KEY:-} ]] ||
         refuse "mode: sync finds what is due by itself. Leave out source-dir, source-sha, pull-request, suite and run-key."
+    [[ ${ACTION_SERVED:-} != [Tt]* ]] || refuse "mode: sync needs a key with a shell. Leave out served, or run sync on the cluster."
 else
     [[ -z ${ACTION_BRANCH:-} ]] || refuse "The input branch needs mode: sync."
 fi

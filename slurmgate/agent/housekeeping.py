@@ -25,6 +25,8 @@ _STORED = (
     ("leftover", layout.IMAGES, _LEFTOVER),
     ("pass", layout.PASSES, re.compile(r"[0-9a-f]{64}$")),
     ("leftover", layout.PASSES, _LEFTOVER),
+    ("pass", layout.FAILURES, re.compile(r"[0-9a-f]{64}$")),
+    ("leftover", layout.FAILURES, _LEFTOVER),
     ("timings", layout.TIMINGS, re.compile(r"[0-9a-f]{64}$")),
     ("leftover", layout.TIMINGS, _LEFTOVER),
     ("leftover", layout.BUILT_CACHES, _LEFTOVER),

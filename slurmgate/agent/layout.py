@@ -18,6 +18,7 @@ CACHE = "cache"  # for the workloads' own use, as SLURMGATE_JOB_CACHE
 BUILT_CACHES = "caches"  # what the builds of [caches.NAME] made (see cachestore.py)
 SCOPES = "scopes"  # folders with IMAGES and a CACHE: one a pull request, and for confined runs
 PASSES = "passes"  # the signed passes that `reuse` looks for (see model/reuse.py)
+FAILURES = "failures"  # the last run that failed, under the same names as PASSES
 TIMINGS = "timings"  # how long each suite's tests took (see workspace/timings.py)
 JOURNALS = "sync"  # a folder for each repository that `sync` serves (see sync/journal.py)
 RUNS = "runs"  # one folder for each run key
@@ -94,6 +95,10 @@ def scoped(root: str, scope: str) -> str:
 
 def image(root: str, digest: str) -> str:
     return "/".join((root, IMAGES, digest))
+
+
+def last_failure(root: str, key: str) -> str:
+    return root + "/" + FAILURES + "/" + key
 
 
 def passed(root: str, key: str) -> str:

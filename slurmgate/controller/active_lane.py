@@ -115,6 +115,8 @@ class ActiveLane:
             elif held_back.state == lane_verdict.SKIPPED:
                 await self._require_no_job(run)
                 run.notify(Notice(f"skipped: {held_back.reason}"))
+                if not any(each.has_retry_left for each in self._runs.values()):
+                    await lanes.drop_secrets(self._folder, run.suite)
         except SlurmgateError as error:  # one suite's trouble must not end the others
             run.error = error
             run.notify(Notice(str(error), warning=True))

@@ -326,8 +326,9 @@ class ActiveRun:
         if folder.run.collected:
             return
         with self._warning_on_failure():
+            await reuse.record_failure(folder.run, recorder.result)
             if signer and (ticket := reuse.own_ticket(folder.run, attempt.plan, signer)):
-                await reuse.record_outcome(folder, ticket, recorder.result, recorder.output, signer)
+                await reuse.record_pass(folder, ticket, recorder.result, recorder.output, signer)
             await timings.record(folder.run.workspace, attempt.plan, collection.durations)
 
     # Ending the run early.

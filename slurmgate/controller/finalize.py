@@ -70,6 +70,8 @@ async def take_steps(
             foreign = _belongs_to_another_request(active, run)
             if cancel and not foreign and not _is_lane(run):
                 run = await active.close_key_and_cancel(run)
+                if not (run and run.record.plan):  # it may have been a lane, whose folder is lost
+                    await cancel_by_name(active.key, active.backend)
         except WorkspaceGoneError:
             run = None  # as if it had gone a moment earlier, before it was found
         strangers = () if foreign or _is_lane(run) else await active.backend.strangers(active.key)

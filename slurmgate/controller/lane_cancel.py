@@ -54,6 +54,8 @@ async def cancel_lane(lane: RunFolder, backend: Backend, stop: Stop, notify: Not
             await lane.stop(stop)
     if failures:
         raise failures[0]
+    if never_began:  # or their folders were lost
+        await cancel_by_name(lane.key, backend)
     return never_began
 
 

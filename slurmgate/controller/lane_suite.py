@@ -17,7 +17,7 @@ from slurmgate.controller import finalize, records, verdict
 from slurmgate.controller.active_run import ActiveRun
 from slurmgate.controller.recorder import Recorder
 from slurmgate.controller.records import LocalRecord, Records
-from slurmgate.controller.resume import follow_existing
+from slurmgate.controller.resume import follow_existing, warn_of_lease
 from slurmgate.controller.run import run_attempts
 from slurmgate.evidence import attestation
 from slurmgate.evidence.folder import ARTIFACTS, ATTESTATION, OutputFolder, suite_folder
@@ -166,6 +166,8 @@ class SuiteRun:
                 signature = signer.vouch_for(plan.full_digest) if signer else None
                 detach = manner.detach or manner.leave_at is not None
                 await run_attempts(active, plan, stager, signature, detach)
+            if active.recorder.result.still_going:
+                warn_of_lease(active, plan.lease)
             await active.tidy()
 
     async def _follow(self, manner: Manner) -> None:

@@ -21,6 +21,7 @@ from slurmgate.workspace.logs import LogReader
 
 _LONG_POLL = 60.0
 _LAST_LOOK = 20.0
+_SHARE_ONE_LOOK = 1.0  # so that the runs that get only one look, as in `sync`, share its query
 _EXPLAIN_AFTER = 5.0
 _ACCOUNTING_WAIT = 30.0
 _CANCEL_WAIT = 35.0  # for jobs that can no longer start the workload
@@ -276,7 +277,10 @@ class Monitor:
             return asked_at + pace.poll_interval(snapshot, shards, asked_at - attempt.news_at)
         if not snapshot.notes and not snapshot.claimed:
             return math.inf  # nothing has been submitted
-        return attempt.news_at + pace.first_look(snapshot, shards)
+        pause = pace.first_look(snapshot, shards)
+        if asked_at < attempt.options.leave_at <= attempt.news_at:
+            pause = max(pause, _SHARE_ONE_LOOK)
+        return attempt.news_at + pause
 
     # Telling the user.
 

@@ -119,7 +119,7 @@ async def follow_existing(
                     await active.collect()
                 active.judge()
                 if active.state is State.DETACHED:
-                    _warn_of_lease(active, plan.lease)
+                    warn_of_lease(active, plan.lease)
                     return
                 # 5. With `wait`, make the retry that is due.
                 may_retry = wait is not None and writing and not numbers and active.may_retry()
@@ -141,7 +141,7 @@ async def _stage_retry(active: ActiveRun, plan: Plan, number: int) -> bool:
     return staged
 
 
-def _warn_of_lease(active: ActiveRun, lease: float | None) -> None:
+def warn_of_lease(active: ActiveRun, lease: float | None) -> None:
     if lease:
         ends = f"The run was not detached, so it ends after {duration_text(lease)} unattended."
         active.notify(Notice(ends, warning=True))

@@ -2,11 +2,12 @@
 
     a run begins    `new_ticket` works out its key, and looks for a pass under that key
     there is one    `fetch_files` brings back that run's files, and no job is submitted
-    there is none   the job runs, and `record_outcome` stores its pass or withdraws the last one
+    there is none   the job runs, and `record_pass` or `record_failure` stores how it ended
 
 A workload can write anything on the cluster, so only what this signing key has signed counts. Any
 doubt leads to a real run. Only a job's own pass is recorded, and its time is fixed when its run
-begins, so neither a reuse nor a late `resume` makes it last longer.
+begins, so neither a reuse nor a late `resume` makes it last longer. A failure that
+is collected after a run began withdraws that run's pass, whichever of the two is collected first.
 """
 
 import hashlib
@@ -112,10 +113,12 @@ async def new_ticket(
         key = key_of(plan, tree, place)
         wants_a_job = plan.no_reuse or plan.keep_tree
         earlier = None if wants_a_job else await _find_pass(workspace, key, signer, notify)
-        now = int(time.time())
-        if earlier and not is_fresh(earlier, plan, now):
+        now, failure = int(time.time()), await _last_failure(workspace, key)
+        if earlier and (earlier.last_failure != failure or not is_fresh(earlier, plan, now)):
             earlier = None  # or the job could later make its run look as if it had reused that
-        ticket = Ticket(plan_digest=plan.digest, key=key, began_at=now, earlier=earlier)
+        ticket = Ticket(
+            plan_digest=plan.digest, key=key, began_at=now, earlier=earlier, last_failure=failure
+        )
         return _signed(ticket, signer)
     if not plan.no_reuse:
         notify(Notice(f"The suite has `reuse`, which has no effect: {why}", warning=True))
@@ -133,6 +136,12 @@ async def _find_pass(
         message = f"{path} is ignored: this signing key did not write it for this run."
         notify(Notice(message, warning=True))
     return found
+
+
+async def _last_failure(workspace: Workspace, key: str) -> str:
+    path = layout.last_failure(workspace.root, key)
+    (data,) = await read_ranges(workspace.agent, [Range(path, 0, _MAX_PASS)])
+    return "" if data is None else _sha256(data)
 
 
 def parse_pass(data: bytes, key: str, signer: "SigningKey") -> Pass | None:
@@ -208,6 +217,8 @@ def _remote_path(folder: str, shards: int, name: str) -> str:
 async def keep_from_gc(workspace: Workspace, earlier: Pass) -> None:
     """Count this as a use of the pass and of its run's files. Its age stays as it is."""
     paths = [layout.passed(workspace.root, earlier.key)]
+    if earlier.last_failure:
+        paths.append(layout.last_failure(workspace.root, earlier.key))
     if earlier.files_sha256:
         paths.append(f"{layout.run(workspace.root, earlier.run_key)}/{layout.LEASE}")
     for path in paths:
@@ -220,18 +231,29 @@ async def keep_from_gc(workspace: Workspace, earlier: Pass) -> None:
 # When a job has ended.
 
 
-async def record_outcome(
+async def record_failure(run: RunFolder, result: Result) -> None:
+    """If the run failed, withdraw every pass of the same thing. That needs no signature."""
+    ticket, workspace = run.record.ticket, run.workspace
+    has_failed = result.outcome is Outcome.FAILED or result.outcome is Outcome.TIMED_OUT
+    if has_failed and ticket and re.fullmatch("[0-9a-f]{64}", ticket.key):
+        note = codec.canonical({"format": FORMAT, "run_key": run.key, "began_at": ticket.began_at})
+        path = layout.last_failure(workspace.root, ticket.key)
+        await workspace.agent.do("remove", layout.passed(workspace.root, ticket.key))
+        await workspace.agent.do("keep", path, payload=note)
+
+
+async def record_pass(
     folder: AttemptFolder,
     ticket: Ticket,
     result: Result,
     output: OutputFolder,
     signer: "SigningKey",
 ) -> None:
-    """Store the run's pass. If the same thing has now failed, withdraw the pass that it had."""
+    """Store the run's pass, unless the same thing has failed since it began."""
     path = layout.passed(folder.run.workspace.root, ticket.key)
-    if result.outcome is Outcome.FAILED or result.outcome is Outcome.TIMED_OUT:
-        await folder.agent.do("remove", path)
     if not result.passed or result.source is None:
+        return
+    if await _last_failure(folder.run.workspace, ticket.key) != ticket.last_failure:
         return
     omitted = tuple(each for each in result.omitted if each.path.startswith(f"{ARTIFACTS}/"))
     files = await trio.to_thread.run_sync(_collected_files, output)
@@ -252,6 +274,7 @@ async def record_outcome(
         tests=result.tests,
         image=result.image,
         files_sha256=_sha256(listed) if listed else None,
+        last_failure=ticket.last_failure,
     )
     await folder.agent.do("keep", path, payload=codec.canonical(_signed(passed, signer)))
 

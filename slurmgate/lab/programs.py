@@ -12,7 +12,7 @@ from slurmgate.lab.account import SYSTEM_PATH
 from slurmgate.lab.errors import LabUnavailableError
 
 CLIENTS = (
-    *("sbatch", "srun", "salloc", "sattach", "sbcast", "scancel", "scontrol"),
+    *("sbatch", "srun", "salloc", "sattach", "sbcast", "scancel", "scontrol", "scrontab"),
     *("sinfo", "squeue", "sprio", "sdiag", "sacct", "sacctmgr", "sshare", "sstat"),
 )
 

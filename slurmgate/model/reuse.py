@@ -20,6 +20,7 @@ class Pass:
     tests: Tests | None = None
     image: ImageUsed | None = None
     files_sha256: str | None = None  # of its `PassFiles`, if it has any
+    last_failure: str = ""  # as in its run's `Ticket`. It stands only until that changes.
     signature: str = ""
 
 
@@ -46,4 +47,5 @@ class Ticket:
     key: str
     began_at: int
     earlier: Pass | None = None  # a pass that was found under that key
+    last_failure: str = ""  # a digest of failures/KEY, which names the last run that failed so
     signature: str = ""

@@ -130,9 +130,12 @@ class Ledger:
                 self._work = Path(tempfile.mkdtemp(prefix="slurmgate-"))
         return self._work
 
+    def own_files(self) -> list[Path]:
+        return [path for path in (self._attended, self._work) if path]
+
     def touch(self) -> None:
         """Show that this connection lives."""
-        for path in filter(None, (self._attended, self._work)):
+        for path in self.own_files():
             with contextlib.suppress(OSError):
                 os.utime(path)
 

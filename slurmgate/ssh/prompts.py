@@ -39,7 +39,8 @@ class EmptyPrompts(asyncssh.SSHClient):
             return InfrastructureError(
                 f"The login of {user} to {name} needs a person: it asks "
                 f"'{printable(self._question, 200)}'. Ask the site for an account with no second "
-                "factor, or use your own ssh by giving --ssh-host alone."
+                "factor, use your own ssh by giving --ssh-host alone, or run `slurmgate sync` on "
+                "the cluster."
             )
         if self._tried and not self._keys_rejected:
             words = f" ({printable(self._notice, 300)})" if self._notice else ""

@@ -3,6 +3,8 @@
 import json
 import signal
 
+import pytest
+
 import slurmgate
 from slurmgate import events
 from tests.support.labs import eventually
@@ -133,3 +135,36 @@ def test_a_signal_cancels_the_lane_and_seals_what_it_has(site):
     wanted = {"build": PASSED, "test": ("ended", "cancelled"), "last": SKIPPED}
     assert states(evidence(site.output, "cancelled")) == wanted
     assert not site.live_jobs()
+
+
+@pytest.mark.parametrize("lost", ["", ".a"], ids=["the lane's", "a suite's"])
+def test_a_cancel_ends_the_jobs_of_a_lane_although_a_folder_was_purged(site, lost):
+    site.configure('[suites.a]\ncommand = "true"\n[suites.b]\nextends = "a"\n')
+    fillers = site.fill("compute-1")
+    site.run(None, "--suite=a", "--suite=b", "--detach")
+    (site.root / "runs" / f"{site.key}{lost}").rename(site.root / "purged")
+
+    site.finalize("--cancel-if-active")
+
+    assert [job["id"] for job in site.live_jobs()] == fillers
+
+
+@pytest.mark.extended
+def test_a_suite_that_resume_starts_for_an_approved_commit_is_confined_and_gets_less(site):
+    site.env |= {"DEPLOY": "for-reviewed-commits", "DATA": "for-every-commit"}
+    site.configure(
+        '[suites.build]\ncommand = "true"\n[suites.test]\nneeds = ["build"]\n'
+        'secrets = ["DEPLOY", "DATA"]\napproved_secrets = ["DATA"]\n'
+        "command = 'test ! -e ../../run.json && "
+        "echo ${DEPLOY:+deploy} ${DATA:+data} $SLURMGATE_JOB_CACHE'\n"
+    )
+    site.run(
+        None, "--suite=test", "--detach", "--approved-by=maria", f"--source-sha={site.repo.head}"
+    )
+    (held,) = site.root.glob(f"runs/{site.key}/secrets-*")
+    assert "for-reviewed-commits" not in held.read_text()
+
+    site.resume(home="another")
+
+    secret, cache = site.log(site.output / "suites/test").splitlines()[-1].split()
+    assert secret == "data" and "/scopes/approved-" in cache

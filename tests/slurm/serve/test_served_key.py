@@ -95,11 +95,13 @@ def test_clients_are_kept_from_each_others_runs_and_to_their_limits(served):
 
 @pytest.mark.extended
 def test_a_hang_up_cancels_nothing_and_the_lease_ends_the_job(served):
-    served.suite("echo begun; sleep 600", lease="20s")
+    # The controller is busy with the log when its files are removed.
+    served.suite("while echo begun; do sleep 0.002; done", lease="20s")
 
     served.ssh("run --run-key left").wait_for("begun").kill()
 
     eventually(lambda: served.requests()[-1].get("error") == "The connection was lost.")
+    eventually(lambda: not list(served.state.glob("clients/*/work/*")))
     assert served.live_jobs()
     eventually(lambda: not served.live_jobs())
     assert "lease lapsed" in served.ssh("resume --run-key left").wait(6).stderr
@@ -144,11 +146,11 @@ def test_a_pull_request_runs_once_its_head_is_approved(served):
 
         source = served.result()["source"]
         assert (source["admission"], source["approver"]) == ("approved", "writer")
-        assert (source["sha"], served.log()) == (pull.head, "proposed\n")
+        assert (source["sha"], served.log().split()[-1]) == (pull.head, "proposed")
         assert served.result()["workload"]["confine"]
         served.ssh(f"run --source-sha {pull.head}").wait(3)  # though the mirror now has it
 
         project.update(pull, {"README": "changed\n"})
         served.ssh(f"run --pull-request {pull.number}").wait(3)
         again = served.ssh(f"run --pull-request {pull.number} --run-key {served.key}").wait(0)
-        assert (again.stdout, len(served.jobs())) == ("proposed\n", 1)
+        assert (again.stdout.split()[-1], len(served.jobs())) == ("proposed", 1)

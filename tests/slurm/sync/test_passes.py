@@ -157,6 +157,7 @@ def test_a_retry_is_made_by_a_later_pass(synced, secrets):
     synced.sync()
     eventually(synced.starts)
     (job,) = synced.site.live_jobs()
+    synced.site.lab.run("scontrol", "update", f"JobId={job['id']}", "Requeue=1", admin=True)
     synced.site.lab.run("scontrol", "requeue", job["id"], admin=True)
     synced.release()
     synced.settle()

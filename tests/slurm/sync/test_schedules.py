@@ -41,7 +41,8 @@ def test_under_scrontab_a_push_and_an_approved_fork_get_their_statuses(make_lab,
         init = lab.run("env", python, "-m", "slurmgate", "init", "--sync", *synced.flags)
         state = lab.home / ".local/state/slurmgate"
         with (state / "sync.env").open("a") as variables:
-            variables.write(f"SLURMGATE_FORGE_TOKEN={synced.project.token}\n")
+            least = gitea.new_token("owner", "write:repository", "write:issue", "read:user")
+            variables.write(f"SLURMGATE_FORGE_TOKEN={least}\n")
         entry = init.stdout[init.stdout.index("#SCRON") :].replace("*/5 ", "* ")
         (lab.home / "table").write_text(entry)
         lab.run("scrontab", lab.home / "table")

@@ -69,7 +69,7 @@ def running():
     with open(folder / "log.txt", "wb") as log:
         options = {"env": variables, "cwd": folder, "stdin": subprocess.DEVNULL, "stderr": log}
         server = subprocess.Popen([*command, "web"], stdout=log, **options)
-        gitea = Gitea(f"http://127.0.0.1:{port}")
+        gitea = Gitea(f"http://127.0.0.1:{port}", folder)
 
         def is_up():
             assert server.poll() is None, (folder / "log.txt").read_text()[-3000:]
@@ -92,7 +92,8 @@ def running():
 
 
 class Gitea:
-    def __init__(self, url):
+    def __init__(self, url, folder):
+        self.folder = folder
         self.url, self.api_url, self.tokens = url, f"{url}/api/v1", {}
         self.http = httpx.Client(base_url=self.api_url, timeout=120, trust_env=False)
 
@@ -167,7 +168,11 @@ class Project:
         self._work.git("push", "-q", self._remote("owner", "owner"), *refspecs)
         eventually(lambda: self.api("GET", "/branches", limit=1, page=count + 1))
         asked = ({"title": branch, "head": branch, "base": "main"} for branch in branches)
+        # Each would start the server's program three more times, as hooks that do nothing for it.
+        (hooks,) = self.gitea.folder.rglob(f"owner/{self.name}.git/hooks")
+        aside = hooks.rename(hooks.with_name("hooks-aside"))
         numbers = [self.api("POST", "/pulls", each)["number"] for each in asked]
+        aside.rename(hooks)
         return [first, *(SimpleNamespace(number=number, head=first.head) for number in numbers)]
 
     def propose_without_branch(self, files):
