@@ -12,7 +12,7 @@ from slurmgate.lab.account import SYSTEM_PATH
 from slurmgate.lab.errors import LabUnavailableError
 
 CLIENTS = (
-    *("sbatch", "srun", "salloc", "sattach", "sbcast", "scancel", "scontrol", "scrontab"),
+    *("sbatch", "srun", "salloc", "sattach", "sbcast", "scancel", "scontrol"),
     *("sinfo", "squeue", "sprio", "sdiag", "sacct", "sacctmgr", "sshare", "sstat"),
 )
 
@@ -37,7 +37,8 @@ _OPENSSH = _Bundle(("sshd", "ssh", "ssh-keygen"), ("openssh-server", "openssh-cl
 _BUBBLEWRAP = _Bundle(("bwrap",), ("bubblewrap",))
 _MARIADB = _Bundle(("mariadbd",), ("mariadb-server-core",))
 _PYTHON = _Bundle(("python3",), ("python3",))  # the account may be unable to reach our own Python
-_SSHD_HELPERS = ("sshd-session", "sshd-auth")  # since OpenSSH 9.8 and 10.0
+# sshd has the first two since OpenSSH 9.8 and 10.0, and Debian's Slurm the last since trixie.
+_IF_PRESENT = ("sshd-session", "sshd-auth", "scrontab")
 
 
 @frozen
@@ -82,7 +83,7 @@ def _fetch(
 ) -> tuple[Path, dict[str, Path]]:
     packages = [package for bundle in bundles for package in bundle.packages]
     required = [name for bundle in bundles for name in bundle.programs]
-    names = [*required, *_SSHD_HELPERS]
+    names = [*required, *_IF_PRESENT]
     try:
         tree = debian.fetch(packages, names, release, progress)
         paths = {name: path for name in names if (path := debian.find_program(tree, name))}

@@ -89,8 +89,9 @@ class SlurmSetup:
             make_folder(root / "spool" / node, 0o755)
         if self.accounting:
             write(root / "etc/slurmdbd.conf", merge(self._slurmdbd_settings(), []), 0o600)
-        for name in (*CLIENTS, "python3", "bwrap"):
-            self._expose(name, self.programs.paths[name])
+        for name in (*CLIENTS, "scrontab", "python3", "bwrap"):
+            if name in self.programs.paths:
+                self._expose(name, self.programs.paths[name])
 
     def switch_off_cgroups(self, version: str) -> None:
         """Turn cgroups off. Slurm before 24.05 cannot, but its v1 plugin is idle unless used."""

@@ -33,7 +33,8 @@ def processes_of_slurmgate(uid):
 
 
 def test_under_scrontab_a_push_and_an_approved_fork_get_their_statuses(make_lab, gitea, tmp_path):
-    with make_lab(slurm_conf=["ScronParameters=enable"]) as lab, Site(lab, tmp_path) as site:
+    options = {"release": "trixie", "slurm_conf": ["ScronParameters=enable"]}  # it has scrontab
+    with make_lab(**options) as lab, Site(lab, tmp_path) as site:
         synced, python = Synced(site, gitea, private=True), installed_python(lab)
         tip = synced.push("tip", synced.suite("unit"))
         fork = synced.approved("fork", {"fail": ""})
