@@ -61,7 +61,7 @@ async def run(
         recorder.save_launch()
         task_status.started(recorder)
         active = ActiveRun(key, backend, recorder)
-        if context.leaves_runs_going:
+        if context.leaves_runs_going:  # for `sync`, whose next pass goes on with it
             active.never_cancel()
         if await _earlier_evidence_must_stand(active, plan):
             recorder.announce()

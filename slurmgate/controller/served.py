@@ -189,6 +189,11 @@ async def _run(
         # 3. Sealed evidence stands, unless a retry may be left. Its run is not started again.
         earlier = recorder.earlier if recorder.is_sealed and recorder.holds_earlier_run else None
         if earlier and earlier.outcome is not Outcome.INFRASTRUCTURE:
+            if question.source_sha is None:
+                raise InputError(
+                    "The output folder holds this key's run, and the pull request may have a new "
+                    "head since. Give --source-sha, or another --run-key and --output."
+                )
             await served.follow("resume", may_write=False)
         else:
             await served.follow("run", *["--detach"] * request.detach, may_write=True)

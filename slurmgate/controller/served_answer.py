@@ -55,16 +55,17 @@ class Answer:
         self._said: set[events.Event] = set()
         self._said_before: set[events.Event] = set()
         self._bytes = self._event_bytes = 0
+        self._has_begun = False  # from then on, a request says that it is a reconnect
 
     def progress(self) -> Sequence[str]:
         longest = sorted(self._seen.items(), key=lambda each: -each[1])[: serving.MAX_STREAMS]
         seen = ",".join(f"{stream}:{count}" for stream, count in longest)
         received = sum(f.size for name, f in self._files.items() if serving.is_artifact(name))
-        return [f"--seen={seen}"] * bool(seen) + [f"--received={received}"] * bool(received)
+        return [f"--seen={seen}"] * bool(seen) + [f"--received={received}"] * self._has_begun
 
     def begin(self) -> None:
         self._value, self._result, self._said_before = bytearray(), None, set(self._said)
-        self._suites_value = bytearray()
+        self._suites_value, self._has_begun = bytearray(), True
         for file in self._files.values():
             file.is_whole = False
 

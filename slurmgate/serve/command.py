@@ -51,7 +51,7 @@ REQUESTS = {
     "evidence": ("--run-key",),
     "preflight": ("--suite", "--json"),
 }
-# Any request may have these. They change only the form of the answer, and where it begins.
+# Any request may have these. They give the form of the answer, and where a reconnect goes on.
 OF_THE_ANSWER = ("--wire", "--seen", "--received")
 # The value of each flag that has one.
 VALUES = {
@@ -162,7 +162,7 @@ def _carry_out(verb: str, flags: Flags, client: "_Client", key: str) -> None:
         request = client.mirror.request(tip, suite=suites[0])
         reply.checks(reply.ask(Slurm(), lambda c: c.preflight(request)))
     elif verb == "run":
-        entry = client.enter(key, question)
+        entry = client.enter(key, question, is_reconnect="--received" in flags)
         request = client.request(entry.tip, entry.question)
         request = evolve(request, run_key=run_key, detach="--detach" in flags)
         if entry.approval:
@@ -176,6 +176,7 @@ def _carry_out(verb: str, flags: Flags, client: "_Client", key: str) -> None:
             follow = "--follow" in flags
             reply.ask(cluster, lambda c: c.logs(run_key, on_event=reply.event, follow=follow))
         elif verb == "resume":
+            client.rejoin(key)
             reply.resume(cluster, wait=next(iter(flags.get("--wait", ())), None))
         elif verb == "finalize":
             reply.finalize(cluster, cancel="--cancel-if-active" in flags)
@@ -192,7 +193,7 @@ class _Client:
     ledger: Ledger
     reply: Reply
 
-    def enter(self, key: str, question: Question) -> Entry:
+    def enter(self, key: str, question: Question, is_reconnect: bool) -> Entry:
         """Find or make the entry that says what a key runs, and take one of the client's places."""
         known = self.ledger.read(key)
         status = self._status(key, known) if known else Status(run_key=key, state="absent")
@@ -201,16 +202,28 @@ class _Client:
         # A run that has begun keeps its config, though the branch moves on. No other may.
         has_begun = bool(status.jobs) or status.state not in _IDLE
         entry = known if known and has_begun else self._new_entry(question)
+        if has_begun and not question.source_sha and not is_reconnect:
+            # It asks for the present tip or head, which an older commit's verdict does not answer.
+            question = self._new_entry(question).question
         with self.ledger.lock():
             if self.ledger.is_attended(key):  # of two requests at once, the first stands
                 entry = self.ledger.read(key) or entry
             if not question.fits(entry.question):
                 raise KeyInUseError.of(key)
-            self.allowed(entry.question.suites, entry.tip)
-            if _may_go_on(status):
-                self._require_place(key)
-            self.ledger.write(key, entry)
+            self._take_place(key, entry, status)
         return entry
+
+    def rejoin(self, key: str) -> None:
+        """`resume` may submit a retry or a lane's next suite, so it is held to the same limits."""
+        if (entry := self.ledger.read(key)) and _may_go_on(status := self._status(key, entry)):
+            with self.ledger.lock():
+                self._take_place(key, entry, status)
+
+    def _take_place(self, key: str, entry: Entry, status: Status) -> None:
+        self.allowed(entry.question.suites, entry.tip)
+        if _may_go_on(status):
+            self._require_place(key)
+        self.ledger.write(key, entry)
 
     def allowed(self, suites: Sequence[str], tip: str) -> tuple[str, ...]:
         """Return the named suites, or the config's only one, if the key's line allows them."""
@@ -291,7 +304,9 @@ class _Client:
             status = self._status(key, entry)
         except SlurmgateError:
             return False
-        return status.state in _IDLE and not (is_attended and _may_go_on(status))
+        parts = [each.state for each in status.suites] or [status.state]
+        has_no_job = all(each in (*_IDLE, "waiting", "skipped") for each in parts)
+        return has_no_job and not (is_attended and _may_go_on(status))
 
 
 def _may_go_on(status: Status) -> bool:

@@ -30,7 +30,7 @@ from slurmgate.model import codec
 from slurmgate.model.approval import Approval
 from slurmgate.model.clusters import Cluster, Slurm
 from slurmgate.model.errors import InfrastructureError
-from slurmgate.model.serving import Question
+from slurmgate.model.serving import MAX_REQUEST, Question
 from slurmgate.model.state import state_folder
 from slurmgate.model.text import printable
 
@@ -39,7 +39,6 @@ FORMAT = 1
 _ATTENDED = 60.0  # a connection touches its files every few seconds
 _KEEP_WORK = 3600.0
 _KEEP_RECORDS = 90 * 86400.0
-_MAX_LOGGED = 500
 _LOCK_WAIT = 300.0
 
 
@@ -62,6 +61,7 @@ class Ledger:
         self._client, self._repository = client, repository
         self._folder = self.state / "clients" / f"{client}-{_digest(repository, client)[:8]}"
         self._connection = secrets.token_hex(4)
+        self._run: dict[str, Any] = {}  # what this connection has started or joined
         self._work: Path | None = None
         self._attended: Path | None = None
 
@@ -73,7 +73,8 @@ class Ledger:
         """Add a line to the request log. Returns False if it cannot be written."""
         now = time.strftime("%Y-%m-%dT%H:%M:%SZ", time.gmtime())
         line = {"format": FORMAT, "time": now, "client": self._client, "id": self._connection}
-        line |= {n: v[:_MAX_LOGGED] if isinstance(v, str) else v for n, v in facts.items()}
+        line |= self._run
+        line |= {n: v[:MAX_REQUEST] if isinstance(v, str) else v for n, v in facts.items()}
         try:
             path = self._made(self.state / "requests") / f"{now[:10]}.jsonl"
             with open(path, "a", opener=_private) as file:
@@ -110,6 +111,7 @@ class Ledger:
         (self._made(self._folder / "active") / key).touch()
         self._attended = self._made(self._folder / "attended") / f"{key}.{self._connection}"
         self._attended.touch()
+        self._run = {"run_key": key, **codec.plain(entry.question)}
 
     def active(self) -> list[str]:
         return sorted(path.name for path in (self._folder / "active").glob("*"))

@@ -8,6 +8,8 @@ import random
 from collections.abc import Callable, Collection, Iterable
 from datetime import UTC, datetime
 
+from attrs import evolve
+
 from slurmgate.forge import Comment, PullRequest, Rules
 from slurmgate.forge.approval import PHRASE, decide
 from slurmgate.forge.client import Forge
@@ -15,12 +17,13 @@ from slurmgate.forge.transport import RejectedError
 from slurmgate.forge.values import OWN_MARK
 from slurmgate.model.approval import Approval
 from slurmgate.model.errors import InfrastructureError, RefusedError
+from slurmgate.model.result import Source
 from slurmgate.sync.values import Answer, Memory, Target, Wishes, digest
 
 _FIRST_LOOK_BACK = 30 * 86400.0
 
 
-def target_of(approval: Approval) -> Target:
+def target_of(approval: Approval | Source) -> Target:
     assert approval.repository
     return Target(
         repository=approval.repository,
@@ -79,7 +82,7 @@ def approved_pull_requests(
                 Target(repository=repository, sha=pull.head, pull_request=number, comment=comment)
             )
     wishes = Wishes(targets=tuple(targets), heads=heads)
-    return wishes, Memory(since=since, claims=claims, answers=answers)
+    return wishes, evolve(memory, since=since, claims=claims, answers=answers)
 
 
 def _if_open(forge: Forge, number: int) -> PullRequest | None:

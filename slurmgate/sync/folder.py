@@ -2,7 +2,7 @@
 
 STATE/sync/DIGEST/      0700, one for each repository
     lock                held by a pass
-    tidied              touched when what is old has been removed
+    root                the remote root that has runs under way, if one has
     evidence/KEY/       each run's output folder
     runs/, suites/      their local records
 """
@@ -22,8 +22,6 @@ from slurmgate.model.errors import InfrastructureError
 from slurmgate.model.text import printable
 from slurmgate.sync.decision import KEEP
 from slurmgate.sync.values import digest
-
-_TIDY_EVERY = 3600.0
 
 
 class Folder:
@@ -68,14 +66,21 @@ class Folder:
             for path in (records.folder / "runs").glob(f"{key}.*.json"):
                 path.unlink(missing_ok=True)
 
-    def is_time_to_tidy(self) -> bool:
-        return _age(self.path / "tidied") > _TIDY_EVERY
+    def busy_root(self) -> str | None:
+        try:
+            return (self.path / "root").read_text("utf-8") or None
+        except (OSError, ValueError):
+            return None
+
+    def note_busy_root(self, root: str | None) -> None:
+        if root != self.busy_root():
+            (draft := self.path / "root.new").write_text(root or "", "utf-8")
+            draft.replace(self.path / "root")
 
     def tidy(self, open_keys: Collection[str]) -> None:
         for output in (self.path / "evidence").glob("*"):
             if output.name not in open_keys and _age(output) > KEEP:
                 self.discard(output.name)
-        (self.path / "tidied").touch()
 
 
 def _try_lock(descriptor: int) -> bool:

@@ -40,6 +40,7 @@ _LOCK_WAIT = 3.0  # the agent of a killed pass needs a moment to notice
 class Journal:
     def __init__(self, workspace: Workspace, repository: str) -> None:
         self._agent, self._repository = workspace.agent, repository
+        self.root = workspace.root
         self._folder = f"{workspace.root}/{layout.JOURNALS}/{digest(repository)}"
         self.entries: dict[str, Entry] = {}
         self.memory = Memory()

@@ -8,6 +8,7 @@ on with the rest.
 import contextlib
 import functools
 import math
+import re
 import time
 import traceback
 from collections.abc import Callable, Iterator
@@ -44,6 +45,7 @@ _FORGE_PATIENCE = 5.0  # the next pass asks again
 _MAX_UNANSWERED = 3  # calls in a row, after which the forge is left alone
 _LONGEST_STEP = 1800.0
 _AT_ONCE = 16
+_TIDY_EVERY = 3600.0
 
 
 @frozen(kw_only=True)
@@ -114,13 +116,24 @@ async def sync(settings: Settings, invocation: Invocation, report: Report) -> No
                 config = trusted.read(mirror, tip, settings.cluster, check)
                 site = config.config.clusters.get(settings.cluster.backend)
                 cluster = fill(settings.cluster, site)
-                context = Context(cluster, connections, invocation, folder.records)
-                context.leaves_runs_going = True
-                controller = Controller(context, tasks)
-                runs = Runs(context, controller, mirror, folder, settings.signing_key)
-                workspace = await inspection.permanent_workspace(runs.backend)
-                journal = Journal(workspace, address.repository)
-                await _Pass(settings, client, config, is_fresh, runs, journal, report).make()
+
+                async def open_runs(cluster: Cluster) -> tuple[Runs, Journal]:
+                    context = Context(cluster, connections, invocation, folder.records)
+                    context.leaves_runs_going = True
+                    controller = Controller(context, tasks)
+                    runs = Runs(context, controller, mirror, folder, settings.signing_key)
+                    workspace = await inspection.permanent_workspace(runs.backend)
+                    return runs, Journal(workspace, address.repository)
+
+                runs, journal = await open_runs(cluster)
+                busy = folder.busy_root()
+                if is_moving := busy not in (None, journal.root):
+                    report.say(f"The remote root has changed. The runs in {busy} end first.")
+                    assert isinstance(cluster, Machine)
+                    runs, journal = await open_runs(evolve(cluster, remote_root=busy))
+                await _Pass(settings, client, config, is_fresh, runs, journal, report).make(
+                    is_moving
+                )
             finally:
                 connections.close_all()
 
@@ -169,7 +182,8 @@ class _Pass:
         self._unanswered = 0
         self._current: set[str] | None = None  # all tips and heads, if the forge told them
 
-    async def make(self) -> None:
+    async def make(self, is_moving: bool) -> None:
+        """`is_moving` says that new runs belong in another remote root than this journal's."""
         journal, report = self._journal, self._report
 
         # 2. Read the journal first, so that no entry is newer than the forge's word.
@@ -198,7 +212,7 @@ class _Pass:
         await self._tell_forge()
 
         # 5. Start what is due, as far as there are places.
-        for target in self._due(wishes):
+        for target in () if is_moving else self._due(wishes):
             if not decision.free_places(journal.entries.values(), self._settings.max_active):
                 report.say(f"{target}: waits for a place")
                 continue
@@ -206,10 +220,14 @@ class _Pass:
                 await self._begin(target)
             await self._tell_forge(only=target.sha)
 
-        # 6. Remove what is old.
-        if self._runs.folder.is_time_to_tidy():
+        # 6. Once an hour, take up the runs that the journal has lost, and remove what is old.
+        if abs(time.time() - journal.memory.tidied_at) > _TIDY_EVERY:
+            with report.going_on("looking for lost runs"):
+                await self._adopt_strays()
             with report.going_on("removing what is old"):
                 await self._tidy()
+        with report.going_on("--state"):
+            self._runs.folder.note_busy_root(journal.root if self._open_entries else None)
 
     @property
     def _open_entries(self) -> list[Entry]:
@@ -365,6 +383,8 @@ class _Pass:
 
     async def _save(self, entry: Entry) -> None:
         self._runs.folder.require_intact()
+        with contextlib.suppress(OSError):  # the end of the pass tries again, and reports it
+            self._runs.folder.note_busy_root(self._journal.root)
         before = self._journal.entries.get(entry.target.key)
         await self._journal.write(entry)
         if before is None:
@@ -402,8 +422,35 @@ class _Pass:
 
     # The rest.
 
+    async def _adopt_strays(self) -> None:
+        """Follow a run that has no entry and a pending status, though it is no longer wanted."""
+        journal, runs, repository = self._journal, self._runs, self._forge.address.repository
+        for status in await runs.controller.list():
+            key, source = status.run_key, status.source
+            if not source or key in journal.entries or key in journal.unreadable:
+                continue
+            target = Target(repository=repository, sha=source.sha, branch=source.branch)
+            if re.fullmatch(r".*-[0-9]{1,20}|", source.comment_url or "") and source.repository:
+                target = asking.target_of(source)
+            if (target.key, target.repository) != (key, repository):
+                continue
+            posted = wording.states_of(key, await self._ask(self._forge.statuses, source.sha))
+            if any(each.state == PENDING for each in posted.values()) and (
+                run := await runs.find(key)
+            ):
+                entry = Entry(
+                    target=target,
+                    created_at=status.created_at or 0,
+                    changed_at=time.time(),
+                    config=self._trusted.tip,
+                    suites={},
+                )
+                await self._step(runs.adopt(entry, run), is_new=True)
+                await self._tell_forge(only=target.sha)
+
     async def _tidy(self) -> None:
         journal, runs = self._journal, self._runs
+        await journal.remember(evolve(journal.memory, tidied_at=time.time()))
         runs.folder.tidy({entry.target.key for entry in self._open_entries})
         if self._current is not None and self._may_start:
             for entry in decision.forgettable(journal.entries.values(), self._current, time.time()):

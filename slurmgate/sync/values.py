@@ -88,9 +88,10 @@ class Answer:
 
 @frozen(kw_only=True)
 class Memory:
-    """What earlier passes read on the forge. It saves requests, and admits nothing."""
+    """What earlier passes read on the forge. It saves work, and admits nothing."""
 
     format: int = FORMAT
     since: float | None = None  # the time of the newest comment, by the forge's clock
     claims: dict[str, str] = field(factory=dict)  # by number: its newest `/ok to test`
     answers: dict[str, Answer] = field(factory=dict)  # by number, for the open ones with a claim
+    tidied_at: float = 0.0  # when a pass last removed what is old

@@ -32,13 +32,18 @@ def install_pytest(lab):
     program.chmod(0o755)
 
 
-def follow(page, site, *, ssh, replacing=()):
-    """Return what was printed. The installation is left to test_install.py."""
-    script = "\n".join(block for block in blocks(page, "sh") if "pip install" not in block)
+def filled_in(script, replacing):
     for placeholder, value in replacing:
         assert placeholder in script
         script = script.replace(placeholder, str(value))
     assert not re.search(r"https?://(?!127\.0\.0\.1)", script), "it would reach a real address"
+    return script
+
+
+def follow(page, site, *, ssh, replacing=()):
+    """Return what was printed. The installation is left to test_install.py."""
+    script = "\n".join(block for block in blocks(page, "sh") if "pip install" not in block)
+    script = filled_in(script, replacing)
     (home := site.folder / "home").mkdir(exist_ok=True)
     variables = {
         "HOME": str(home),

@@ -2,6 +2,7 @@
 
 import asyncio
 import random
+import re
 import signal
 
 import pytest
@@ -89,7 +90,9 @@ def test_the_log_and_the_evidence_go_on_across_drops(served, relay, fault, monke
     assert logs[0] == logs[1] == "".join(f"{n}\n" for n in range(200_001))
     assert [p.read_bytes() == blob for p in served.output.glob("artifacts/*/blob")] == [True, True]
     last_request = [line["request"] for line in served.requests() if "request" in line][-1]
-    assert "--received=" in last_request  # the artifacts went on where they had stopped
+    assert re.search(
+        "--received=[1-9]", last_request
+    )  # the artifacts went on where they had stopped
     assert sum(isinstance(event, events.Started) for event in seen) == 1
     assert len(served.jobs()) == 2
     slurmgate.verify(served.output, allow_unsigned=True, source_sha=sha)

@@ -94,6 +94,21 @@ def test_clients_are_kept_from_each_others_runs_and_to_their_limits(served):
 
 
 @pytest.mark.extended
+def test_a_lane_that_was_left_between_suites_frees_its_place_and_needs_one_to_go_on(served):
+    served.configure(TWO_SUITES + '[suites.next]\ncommand = "true"\nneeds = ["short"]\n')
+    served.ssh_config = served.add_client("one", "--max-active", "1")
+    served.ssh("run --suite next --detach --run-key left").wait(0)
+
+    # Its first connection counts as attached until it has ended, and its job until Slurm says so.
+    eventually(lambda: not served.ssh("run --suite long --detach --run-key other").wait().code)
+
+    assert "may have 1 active" in served.ssh("resume --run-key left").wait(3).stderr
+    served.ssh("finalize --cancel-if-active --run-key other").wait(0)
+    served.ssh("resume --run-key left").wait(0)
+    assert served.requests()[-1]["source_sha"] == served.repo.head
+
+
+@pytest.mark.extended
 def test_a_hang_up_cancels_nothing_and_the_lease_ends_the_job(served):
     # The controller is busy with the log when its files are removed.
     served.suite("while echo begun; do sleep 0.002; done", lease="20s")
@@ -152,5 +167,9 @@ def test_a_pull_request_runs_once_its_head_is_approved(served):
 
         project.update(pull, {"README": "changed\n"})
         served.ssh(f"run --pull-request {pull.number}").wait(3)
-        again = served.ssh(f"run --pull-request {pull.number} --run-key {served.key}").wait(0)
+        project.approve(pull)
+        repeat = f"run --pull-request {pull.number} --run-key {served.key}"
+        assert "in use" in served.ssh(repeat).wait(3).stderr  # the old head's pass is no answer
+        assert "may have a new head" in served.run(None, *asked, expect=2).text
+        again = served.ssh(f"{repeat} --source-sha {source['sha']}").wait(0)
         assert (again.stdout.split()[-1], len(served.jobs())) == ("proposed", 1)

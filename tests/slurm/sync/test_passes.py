@@ -1,6 +1,9 @@
 """`sync` with a real Gitea, sshd and Slurm."""
 
+import json
+import os
 import shutil
+import time
 
 import pytest
 
@@ -186,3 +189,58 @@ def test_a_commit_that_cannot_be_staged_stops_no_other(synced):
     assert synced.states(broken.head) == {"unit": "error"}
     assert "a.bin" in synced.comment(broken)
     assert (synced.states(sound.head), synced.starts()) == ({"unit": "success"}, ["sound unit"])
+
+
+def test_runs_under_way_end_before_a_new_remote_root_is_used(synced):
+    site = synced.site
+    first = synced.push("first", synced.suite("unit"), {"hold": ""})
+    synced.sync()
+    old_root, site.root = site.root, site.root.with_suffix(".moved")
+    second = synced.push("second")
+
+    assert "remote root has changed" in synced.sync().stdout
+    assert synced.states(second) == {}
+    synced.release()
+    synced.settle()
+
+    assert synced.states(first) == synced.states(second) == {"unit": "success"}
+    assert [len(list(root.glob("runs/*"))) for root in (old_root, site.root)] == [1, 1]
+
+
+def test_with_a_lost_journal_a_run_that_is_no_longer_wanted_still_gets_its_end(synced):
+    old_tip = synced.push("old", synced.suite("unit"), {"hold": ""})
+    closed = synced.approved("closed")
+    synced.sync()
+    synced.push("new")
+    synced.project.close(closed)
+    shutil.rmtree(synced.site.root / "sync")
+
+    synced.sync()
+    synced.sync()
+    assert synced.states(closed.head) == {"unit": "error"}
+    synced.release()
+    synced.settle()
+
+    assert synced.states(old_tip) == {"unit": "success"}
+    assert synced.starts().count("old unit") == 1
+
+
+def test_what_is_old_is_removed_and_nothing_runs_again(synced):
+    old = synced.push("old", synced.suite("unit"))
+    synced.settle()
+    tip = synced.push("tip")
+    synced.settle()
+    root, long_ago = synced.site.root, time.time() - 8 * 86400
+    for path in root.glob("sync/*/*.ended"):
+        path.write_text(json.dumps(json.loads(path.read_text()) | {"changed_at": long_ago}))
+    for path in root.glob("sync/*/memory"):
+        path.write_text(json.dumps(json.loads(path.read_text()) | {"tidied_at": long_ago}))
+    for path in (*root.glob("runs/**/*"), *synced.state.glob("sync/*/evidence/*")):
+        os.utime(path, (long_ago, long_ago), follow_symlinks=False)
+
+    assert "Removed" in synced.sync().stdout
+    synced.settle()
+
+    assert [path.stem for path in root.glob("sync/*/*.ended")] == [synced.key(tip)]
+    assert not [*root.glob("runs/*"), *synced.state.glob("sync/*/evidence/*")]
+    assert (synced.states(old), synced.starts()) == ({"unit": "success"}, ["old unit", "tip unit"])

@@ -50,7 +50,7 @@ def test_a_request_is_one_bounded_line_of_the_log(ledger, tmp_path):
     (path,) = tmp_path.glob("requests/*.jsonl")
     (line,) = path.read_text().splitlines()
     assert (json.loads(line)["client"], path.stat().st_mode & 0o777) == ("ci", 0o600)
-    assert len(line) < 700
+    assert 8192 < len(line) < 8400
 
 
 def test_variables_are_read_as_people_save_them_and_only_from_a_private_file(tmp_path):
