@@ -93,7 +93,11 @@ class SuiteRun:
                 self.result.still_going and has_time and not followed
             ):
                 break
-        if self.sealed or (self.result and self.result.jobs and not self.plan.retries):
+        # Only a command that leaves the suite to a later one keeps its secrets for a retry.
+        is_left = manner.detach or manner.leave_at is not None
+        if self.sealed or (
+            self.result and self.result.jobs and not (self.plan.retries and is_left)
+        ):
             await lanes.drop_secrets(self._shared.lane, self.suite)
 
     async def collect(self, deadline: float) -> None:

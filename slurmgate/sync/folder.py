@@ -33,11 +33,14 @@ class Folder:
     @contextlib.contextmanager
     def locked(self) -> Iterator[bool]:
         """Yield whether this is the only pass that uses the folder."""
+        lock = self.path / "lock"
         try:
             self._state.mkdir(mode=0o700, parents=True, exist_ok=True)
+            if self.path.is_dir() and self.path.stat().st_mode & 0o077 and not lock.exists():
+                shutil.rmtree(self.path)  # a pass that lost its folder has written here again
             self.path.mkdir(mode=0o700, parents=True, exist_ok=True)
             require_private(self.path)
-            descriptor = os.open(self.path / "lock", os.O_RDWR | os.O_CREAT, 0o600)
+            descriptor = os.open(lock, os.O_RDWR | os.O_CREAT, 0o600)
         except OSError as error:
             raise InfrastructureError(
                 printable(f"sync cannot keep its files in {self._state}: {error.strerror}. ")

@@ -229,6 +229,7 @@ class Campaign:
             if quiet == 3:
                 return
             time.sleep(1)
+        click.echo(f"\nThe passes never came to rest. The last said:\n{command.text}")
 
 
 def conduct(passes, minutes, seed):

@@ -8,6 +8,7 @@ import time
 import pytest
 
 import slurmgate
+from tests.support.forked import Pause
 from tests.support.labs import eventually
 
 pytestmark = pytest.mark.extended
@@ -244,3 +245,18 @@ def test_what_is_old_is_removed_and_nothing_runs_again(synced):
     assert [path.stem for path in root.glob("sync/*/*.ended")] == [synced.key(tip)]
     assert not [*root.glob("runs/*"), *synced.state.glob("sync/*/evidence/*")]
     assert (synced.states(old), synced.starts()) == ({"unit": "success"}, ["old unit", "tip unit"])
+
+
+@pytest.mark.parametrize("step", ["read_journal", "keep", "squeue"])
+def test_a_folder_that_is_lost_during_a_pass_stops_no_later_one(synced, step):
+    first = synced.push("first", synced.suite("unit"), {"hold": ""})
+    synced.sync()
+    second = synced.push("second")
+    paused = synced.spawn(pause=Pause("before", step)).wait_for_pause()
+
+    shutil.rmtree(synced.state)
+    paused.go_on().wait()
+    synced.release()
+    synced.settle()
+
+    assert synced.states(first) == synced.states(second) == {"unit": "success"}
