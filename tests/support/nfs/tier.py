@@ -14,8 +14,8 @@ _ON_EACH_VERSION = [
     "tests/slurm/suites/test_housekeeping.py",
     *("-m", "slurm"),  # the other back ends of the conformance suite have no shared disk
     # The guest is slow. A kill before a step finds the disk much as one after the step before it
-    # does, and five changing commits take the same steps as fifty.
-    *("-k", "not before- and not (changing_commits and 50)"),
+    # does, and five changing commits take the same steps as fifty, as does a run behind `serve`.
+    *("-k", "not before- and not (changing_commits and 50) and not served"),
 ]
 # A guest has one CPU, which one test at a time keeps busy. So there are two guests.
 PASSES_OF_EACH_GUEST = (
