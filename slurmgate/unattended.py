@@ -20,10 +20,12 @@ from slurmgate.model.text import decode, printable
 from slurmgate.source.names import check_branch
 
 _MAX_VARIABLES = 1 << 20
-# A blank line, a comment or a variable. A value in quotes may span lines, as a signing key does.
+# A blank line, a comment, or a variable that a comment may follow. A value in quotes may span
+# lines, as a signing key does.
 _VARIABLE = re.compile(
     r"""[ \t]* (?: \#.* | (?:export\ +)? (?P<name>[A-Za-z_]\w*) =
-        (?: (?P<quoted>"[^"\0]*"|'[^'\0]*') [ \t]* | (?P<plain>(?!["'])[^\n\0]*) ) )? \n""",
+        (?: (?P<quoted>"[^"\0]*"|'[^'\0]*') | (?P<plain>(?!["'])[^\n\0]*?) ) (?:[ \t]+\#.*)? )?
+        [ \t]* \n""",
     re.ASCII | re.VERBOSE,
 )
 _COPIED = (

@@ -217,3 +217,15 @@ output = option("--output", "DIR", "The evidence folder. The default is outside 
 as_json = option(
     "--json", None, "Print JSON, and nothing else, on standard output.", dest="as_json"
 )
+
+# For sync and serve.
+mirrored_api = option("--api-url", "URL", "The root of that repository's API.", variable=False)
+trusted_branch = option("--branch", "NAME", "The trusted branch.", variable=False, required=True)
+max_active = option(
+    "--max-active",
+    "N",
+    "How many runs there may be at once. The default is 8.",
+    variable=False,
+    type=click.IntRange(1, 1000),
+    default=8,
+)

@@ -8,8 +8,6 @@ import click
 from slurmgate.cli import options
 from slurmgate.model.serving import SUITE_NAME
 
-MAX_ACTIVE = 8
-
 
 def _matching(pattern: str, wanted: str) -> Any:
     def check(ctx: click.Context, param: click.Parameter, value: Any) -> Any:
@@ -32,7 +30,6 @@ def client(**more: Any) -> options.Decorator:
     )
 
 
-api_url = options.option("--api-url", "URL", "The root of its API, for pull requests.", False)
 suites = options.option(
     "--suite",
     "NAME",
@@ -46,19 +43,12 @@ suites = options.option(
 
 @click.command()
 @options.option("--repository", "URL", "Fetch from here alone.", variable=False, required=True)
-@api_url
-@options.option("--branch", "NAME", "The trusted branch.", variable=False, required=True)
+@options.mirrored_api
+@options.trusted_branch
 @client(required=True)
 @suites
 @options.option("--state", "DIR", "For the mirror and the request log.", variable=False)
-@options.option(
-    "--max-active",
-    "N",
-    f"How many runs the client may have at once. The default is {MAX_ACTIVE}.",
-    variable=False,
-    type=click.IntRange(1, 1000),
-    default=MAX_ACTIVE,
-)
+@options.max_active
 def serve(**flags: Any) -> int:
     """Answer one request, as the forced command of a key.
 

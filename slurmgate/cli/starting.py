@@ -34,7 +34,7 @@ if TYPE_CHECKING:
 @options.option(
     "--repository", "URL", "What sync or serve fetches. The default is origin.", variable=False
 )
-@serving.api_url
+@options.mirrored_api
 @serving.client()
 @serving.suites
 @options.option("--public-key", "FILE", "The key to put behind serve.", variable=False)

@@ -10,22 +10,13 @@ import click
 
 from slurmgate.cli import options
 
-MAX_ACTIVE = 8
-
 
 @click.command()
 @options.option("--repository", "URL", "Fetch from here alone.", variable=False)
-@options.option("--api-url", "URL", "The root of that repository's API.", variable=False)
-@options.option("--branch", "NAME", "The trusted branch.", variable=False, required=True)
+@options.mirrored_api
+@options.trusted_branch
 @options.option("--state", "DIR", "For sync.env, the mirror and the evidence.", variable=False)
-@options.option(
-    "--max-active",
-    "N",
-    f"How many runs there may be at once. The default is {MAX_ACTIVE}.",
-    variable=False,
-    type=click.IntRange(1, 1000),
-    default=MAX_ACTIVE,
-)
+@options.max_active
 @options.option("--dry-run", None, "Only say what is due.")
 @options.connection
 def sync(**flags: Any) -> int:

@@ -28,38 +28,42 @@ def parse_signing_key(text: str | bytes | None) -> "SigningKey | None":
 
 
 def accept_stored_plan(stored: RunRecord, recorder: Recorder) -> Plan:
-    plan, key = stored.plan, recorder.signing_key
+    plan = stored.plan
     assert plan
     if plan.digest != stored.digest or plan.run_key != recorder.record.run_key:
         raise RefusedError(
             "The run's record on the cluster does not match its digest. It was altered."
         )
     admitted_here = recorder.record.digest == plan.digest
-    if key and not admitted_here and not key.has_vouched_for(plan.full_digest, stored.signature):
-        recorder.leave_unsigned()
-        recorder.notifier.notify(Notice(_NOT_ADMITTED, warning=True))
-    elif stored.signature and not key and not recorder.is_sealed:
-        recorder.notifier.notify(Notice(_NO_KEY, warning=True))
+    _sign_only_if_admitted(recorder, admitted_here, plan.full_digest, stored.signature)
     recorder.set_plan(plan, recorder.record.provenance if admitted_here else plan.provenance)
     return plan
 
 
 def accept_stored_lane(folder: RunFolder, recorder: Recorder) -> Lane:
     """As `accept_stored_plan`. It also vouches for the plans of suites that have yet to start."""
-    stored, lane, key = folder.record, folder.record.lane, recorder.signing_key
+    stored, lane = folder.record, folder.record.lane
     assert lane
     if not is_intact_lane(folder):
         raise RefusedError(
             "The lane's record on the cluster does not match its digest. It was altered."
         )
     admitted_here = recorder.record.lane_digest == lane.full_digest
-    if key and not admitted_here and not key.has_vouched_for(lane.full_digest, stored.signature):
-        recorder.leave_unsigned()
-        recorder.notifier.notify(Notice(_NOT_ADMITTED, warning=True))
-    elif stored.signature and not key and not recorder.is_sealed:
-        recorder.notifier.notify(Notice(_NO_KEY, warning=True))
+    _sign_only_if_admitted(recorder, admitted_here, lane.full_digest, stored.signature)
     recorder.set_lane(lane)
     return lane
+
+
+def _sign_only_if_admitted(
+    recorder: Recorder, admitted_here: bool, digest: str, signature: str | None
+) -> None:
+    """A signature needs this machine to have admitted the request, or this key to have vouched."""
+    key = recorder.signing_key
+    if key and not admitted_here and not key.has_vouched_for(digest, signature):
+        recorder.leave_unsigned()
+        recorder.notifier.notify(Notice(_NOT_ADMITTED, warning=True))
+    elif signature and not key and not recorder.is_sealed:
+        recorder.notifier.notify(Notice(_NO_KEY, warning=True))
 
 
 def is_intact_lane(folder: RunFolder) -> bool:

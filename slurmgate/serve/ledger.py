@@ -31,7 +31,7 @@ from slurmgate.model.approval import Approval
 from slurmgate.model.clusters import Cluster, Slurm
 from slurmgate.model.errors import InfrastructureError
 from slurmgate.model.serving import MAX_REQUEST, Question
-from slurmgate.model.state import state_folder
+from slurmgate.model.state import age, state_folder
 from slurmgate.model.text import printable
 
 FORMAT = 1
@@ -117,7 +117,7 @@ class Ledger:
         return sorted(path.name for path in (self._folder / "active").glob("*"))
 
     def is_attended(self, key: str) -> bool:
-        return any(_age(path) < _ATTENDED for path in self._folder.glob(f"attended/{key}.*"))
+        return any(age(path) < _ATTENDED for path in self._folder.glob(f"attended/{key}.*"))
 
     def release(self, key: str) -> None:
         (self._folder / "active" / key).unlink(missing_ok=True)
@@ -145,7 +145,7 @@ class Ledger:
         """Remove this connection's files, those that a killed one left, and old records."""
         with contextlib.suppress(OSError):
             for folder in self._folder.glob("work/*"):
-                if _age(folder) > _KEEP_WORK:
+                if age(folder) > _KEEP_WORK:
                     shutil.rmtree(folder, ignore_errors=True)
             self._remove_old_records()
         if self._work:
@@ -156,12 +156,12 @@ class Ledger:
 
     def _remove_old_records(self) -> None:
         swept = self._folder / "swept"
-        if _age(swept) > 86400:
+        if age(swept) > 86400:
             swept.touch()
             active = self.active()
             own = (*self._folder.glob("runs/*"), *self._folder.glob("attended/*"))
             for path in (*own, *self.state.glob("requests/*.jsonl")):
-                if _age(path) > _KEEP_RECORDS and path.stem not in active:
+                if age(path) > _KEEP_RECORDS and path.stem not in active:
                     path.unlink(missing_ok=True)
 
     def _made(self, folder: Path) -> Path:
@@ -188,10 +188,3 @@ def _digest(*names: str) -> str:
 
 def _private(path: str, flags: int) -> int:
     return os.open(path, flags, 0o600)
-
-
-def _age(path: Path) -> float:
-    try:
-        return time.time() - path.stat().st_mtime
-    except OSError:
-        return float("inf")

@@ -12,13 +12,13 @@ import errno
 import fcntl
 import os
 import shutil
-import time
 from collections.abc import Collection, Iterator
 from pathlib import Path
 
 from slurmgate.controller.records import Records
 from slurmgate.mirror import require_private
 from slurmgate.model.errors import InfrastructureError
+from slurmgate.model.state import age
 from slurmgate.model.text import printable
 from slurmgate.sync.decision import KEEP
 from slurmgate.sync.values import digest
@@ -82,7 +82,7 @@ class Folder:
 
     def tidy(self, open_keys: Collection[str]) -> None:
         for output in (self.path / "evidence").glob("*"):
-            if output.name not in open_keys and _age(output) > KEEP:
+            if output.name not in open_keys and age(output) > KEEP:
                 self.discard(output.name)
 
 
@@ -92,10 +92,3 @@ def _try_lock(descriptor: int) -> bool:
     except OSError as error:
         return error.errno not in (errno.EAGAIN, errno.EACCES)
     return True
-
-
-def _age(path: Path) -> float:
-    try:
-        return time.time() - path.stat().st_mtime
-    except OSError:
-        return float("inf")

@@ -55,12 +55,12 @@ def test_a_request_is_one_bounded_line_of_the_log(ledger, tmp_path):
 
 def test_variables_are_read_as_people_save_them_and_only_from_a_private_file(tmp_path):
     path = tmp_path / "serve.env"
-    path.write_bytes(b'\xef\xbb\xbf# note\r\nA=$b c=d \r\n\r\nexport B="two words"\r\n')
+    path.write_bytes(b'\xef\xbb\xbf# note\r\nA=$b c=#d # why\r\n\r\nexport B="two # words" #\r\n')
     path.chmod(0o644)
     with pytest.raises(RefusedError, match="chmod"):
         read_variables(tmp_path, "serve")
     path.chmod(0o600)
-    assert read_variables(tmp_path, "serve") == {"A": "$b c=d", "B": "two words"}
+    assert read_variables(tmp_path, "serve") == {"A": "$b c=#d", "B": "two # words"}
 
     path.write_bytes(b"KEY='one\r\n# two\r\nC=3'\r\nEMPTY=\nLAST=\"it's\"")
     assert read_variables(tmp_path, "serve") == {
