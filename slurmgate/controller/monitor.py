@@ -278,7 +278,7 @@ class Monitor:
         if not snapshot.notes and not snapshot.claimed:
             return math.inf  # nothing has been submitted
         pause = pace.first_look(snapshot, shards)
-        if asked_at < attempt.options.leave_at <= attempt.news_at:
+        if asked_at < attempt.options.leave_at <= attempt.news_at and not attempt.options.detach:
             pause = max(pause, _SHARE_ONE_LOOK)
         return attempt.news_at + pause
 
