@@ -82,7 +82,6 @@ def _arm(pause):
 
 
 def _be_controller(arguments, cwd, variables, streams, pause):
-    os.setsid()
     os.chdir(cwd)
     os.environ.clear()
     os.environ.update(variables)
@@ -93,6 +92,7 @@ def _be_controller(arguments, cwd, variables, streams, pause):
     if pause:
         _arm(pause)
     sys.argv = ["slurmgate", *arguments]
+    os.setsid()  # which shows `send_signal` that slurmgate is about to begin
     cli.main()
 
 
@@ -120,6 +120,9 @@ class _Process:
     def send_signal(self, number):
         if self.poll() is None:
             with contextlib.suppress(ProcessLookupError):
+                # Any sooner, SIGINT would meet the fork server's own code, which exits 1.
+                while number == signal.SIGINT and os.getsid(self.pid) != self.pid:
+                    time.sleep(0.01)
                 os.kill(self.pid, number)
 
     def kill(self):
