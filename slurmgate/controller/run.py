@@ -98,7 +98,8 @@ async def run_attempts(
         # A detached job needs no lease, but `status` tells by it that staging goes on.
         async with active.renewing_lease(plan.lease or DEFAULT_LEASE):
             # 4. Stage the tree, unless an earlier controller has staged one or more attempts.
-            numbers = active.staged_attempts(since=number) or [await active.stage(stager, number)]
+            if not (numbers := active.staged_attempts(since=number)):
+                numbers, judged = [await active.stage(stager, number)], min(judged, number - 1)
             for number in numbers:
                 # 5. Submit the job, and monitor it until it ends or is left to `resume`.
                 detaching = detach and number == numbers[-1] and number > judged

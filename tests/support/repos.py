@@ -87,6 +87,13 @@ class Repo:
             (self.path / name).chmod(0o755)
         return self._commit_paths([*files, *executable], message)
 
+    def commit_aside(self, files):
+        """Commit on top of main, but on no branch."""
+        self.git("checkout", "-q", "--detach")
+        sha = self.commit(files)
+        self.git("checkout", "-q", "main")
+        return sha
+
     def clone(self, path, *, depth=None, branch=None, submodules=False):
         options = ["--template=", *(["--recurse-submodules"] if submodules else [])]
         if depth is not None:
