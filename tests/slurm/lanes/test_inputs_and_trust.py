@@ -99,7 +99,7 @@ def test_another_machine_signs_a_lane_only_as_its_key_admitted_it(site, tmp_path
     site.env["SLURMGATE_SIGNING_KEY"] = key.private
     site.configure(build_then_test())
     build_has_ended(site, "--env", "MODE=quick")
-    site.resume(home="second", cwd=tmp_path, output=tmp_path / "second")
+    site.resume(home="another", cwd=tmp_path, output=tmp_path / "second")
     assert slurmgate.verify(tmp_path / "second", public_key=key.public).passed
     with pytest.raises(slurmgate.RefusedError, match="overrode its env"):
         slurmgate.verify(tmp_path / "second", public_key=key.public, suite="test")
@@ -109,7 +109,7 @@ def test_another_machine_signs_a_lane_only_as_its_key_admitted_it(site, tmp_path
     for suite in record["lane"]["suites"]:
         suite["plan"]["provenance"]["overrides"] = []
     path.write_text(json.dumps(record))
-    third = site.resume(home="third", cwd=tmp_path, output=tmp_path / "third")
+    third = site.resume(home="a-third", cwd=tmp_path, output=tmp_path / "third")
     assert "The evidence is not signed" in third.stderr
     with pytest.raises(slurmgate.RefusedError, match="is not signed"):
         slurmgate.verify(tmp_path / "third", public_key=key.public)

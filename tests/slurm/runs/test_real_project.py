@@ -22,7 +22,7 @@ def test_clicks_suite_runs_and_its_report_comes_back(site, lab, tmp_path):
 
     assert result.passed, site.log()[-4000:]
     evidence(site.output, "passed")
-    passed = int(re.search(r"(\d+) passed", site.log())[1])
-    assert result.tests.total - result.tests.skipped == passed
+    ran = re.findall(r"(\d+) (?:passed|xfailed)", site.log().splitlines()[-1])  # xfail is no skip
+    assert result.tests.total - result.tests.skipped == sum(map(int, ran))
     report = (site.output / "artifacts" / "junit.xml").read_text()
     assert report.count("<testcase ") == result.tests.total
