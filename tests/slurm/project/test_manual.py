@@ -4,8 +4,8 @@ import os
 
 import pytest
 
-from tests.support.guides import follow, install_pytest, own_ssh
-from tests.support.manual import calls, samples
+from tests.support.guides import filled_in, follow, install_pytest, own_ssh
+from tests.support.manual import blocks, calls, samples
 
 TESTS = {"test_sum.py": "def test_sum():\n    assert 1 + 1 == 2\n"}
 
@@ -60,3 +60,28 @@ def test_the_guide_for_ci_with_a_key(site, lab):
         authorized.write_bytes(before)
     assert "slurmgate: passed" in said
     assert (site.repo.path / ".github/workflows/slurm.yml").exists()
+
+
+@pytest.mark.extended
+def test_the_guide_for_pull_requests(site, gitea):
+    """Its commands, on Gitea. tests/slurm/ci/test_act_pull_requests.py runs the workflow."""
+    init, preflight, ask_and_run, _ = blocks("docs/pull-requests.md", "sh")
+    site.env = {"PATH": f"{own_ssh(site, 'mycluster')}:{os.environ['PATH']}"}
+    site.env["SLURMGATE_REMOTE_ROOT"] = str(site.root)
+
+    def type_in(script, *replacing):
+        return [site.cli(*words).text for words in calls(filled_in(script, replacing))]
+
+    type_in(init, ("OWNER/", "my-org/"), ("$SHA", site.repo.commit({"a": "a"})))
+    workflow = site.repo.path / ".github/workflows/slurm-pull-requests.yml"
+    assert "suite: smoke" in workflow.read_text()
+    site.configure('[source]\nbranches = ["main"]\n[suites.unit]\ncommand = "cat README"\n')
+    type_in(preflight)
+    project = gitea.project(site.repo)
+    site.env |= project.env
+    project.approve(project.propose({"README": "from the fork\n"}))
+
+    forge = ("--repository https://github.com/OWNER/NAME", " ".join(project.flags))
+    _, ran = type_in(ask_and_run, ("--pull-request 7", "--pull-request 1"), forge)
+
+    assert "from the fork" in ran and "slurmgate: passed" in ran
