@@ -9,6 +9,7 @@ from pathlib import Path
 import click
 
 from slurmgate.lab import Lab
+from tests.support.runner import Runner
 
 ROWS = (
     *("small_tree", "large_tree", "worktree", "confinement", "job_end", "served", "imports"),
@@ -22,6 +23,7 @@ _VERDICTS = {True: "yes", False: "NO", None: ""}
 @click.argument("names", nargs=-1, type=click.Choice(ROWS))
 def main(names):
     """Measure these rows, or all of them. Exits 1 if a target is missed."""
+    Runner.forks = False  # a user's command pays for its imports, in time and in memory
     missed = False
     click.echo("| Measure | Value | Target | Met |\n|---|---|---|---|")
     with Lab.up() as lab:

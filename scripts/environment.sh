@@ -3,6 +3,9 @@
 
 cd "$(dirname "${BASH_SOURCE[0]}")/.." || exit
 
+# Many images set this. Each test worker would then compile the source and the tests anew.
+unset PYTHONDONTWRITEBYTECODE
+
 find_python() {
     local python
     for python in ${PYTHON:-python3 python3.13 python3.12 python3.11}; do

@@ -16,6 +16,7 @@ def ended_as(target, outcome, output=None):
 
 
 def test_a_pass_brings_back_its_log_artifacts_and_report(target):
+    target.forks = False  # so that each back end also meets a Python that has imported nothing yet
     sha = target.repo.commit({"data/in put.txt": "exact\n"})
     script = (
         'echo "$SLURMGATE_JOB_SOURCE_SHA $GREETING $TOKEN ${RUNNER_ONLY:-unset}"; '

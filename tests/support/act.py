@@ -2,8 +2,8 @@
 
 import os
 
+from tests.support.command import Command
 from tests.support.conda import require
-from tests.support.runner import Command
 
 
 def run_act(site, project, event, *flags):

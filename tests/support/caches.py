@@ -2,7 +2,7 @@
 
 from typing import NamedTuple
 
-from tests.support.runner import Command
+from tests.support.command import Command
 
 CONFIG = """
 [caches.env]

@@ -19,16 +19,14 @@ from typing import NamedTuple
 from slurmgate import cli
 from slurmgate.backends.slurm import ledger
 from slurmgate.workspace.agent_client import AgentConnection
+from tests.support.command import Command
 from tests.support.labs import eventually
-from tests.support.outcomes import side_file
-from tests.support.runner import Command
-from tests.support.site import Site
 
 _FORKS = multiprocessing.get_context("forkserver")
 _FORKS.set_forkserver_preload(
     [
         *("slurmgate.cli.execute", "slurmgate.sync.one_pass", "slurmgate.backends.slurm.backend"),
-        *("slurmgate.ssh.stream", __name__),
+        *("slurmgate.ssh.stream", "slurmgate.backends.host.backend", __name__),
     ]
 )
 _REAPING = threading.Lock()  # multiprocessing loses an exit code that two threads read at once
@@ -109,6 +107,8 @@ class _Process:
         with _REAPING:
             return self._child.exitcode
 
+    returncode = property(poll)
+
     def wait(self, timeout=200):
         deadline = time.monotonic() + timeout
         while (code := self.poll()) is None:
@@ -124,6 +124,9 @@ class _Process:
                 while number == signal.SIGINT and os.getsid(self.pid) != self.pid:
                     time.sleep(0.01)
                 os.kill(self.pid, number)
+
+    def terminate(self):
+        self.send_signal(signal.SIGTERM)
 
     def kill(self):
         self.send_signal(signal.SIGKILL)
@@ -155,18 +158,6 @@ class Forked(Command):
         return self
 
 
-class ForkingSite(Site):
-    """Its commands also take `pause`."""
-
-    def spawn(self, *arguments, home="home", cwd=None, env=None, pause=None):
-        (self.folder / home).mkdir(exist_ok=True)
-        variables = {"PATH": os.environ["PATH"], "HOME": str(self.folder / home), "LANG": "C.UTF-8"}
-        words = [str(argument) for argument in arguments]
-        command = Forked(words, cwd or self.repo.path, variables | (env or {}), self.folder, pause)
-        self._commands.append(command)
-        return command
-
-
 def process_state(pid):
     """The kernel's letter for it, or None if it has ended."""
     try:
@@ -174,48 +165,3 @@ def process_state(pid):
     except (FileNotFoundError, ProcessLookupError):
         return None
     return None if state in "ZX" else state
-
-
-class Witness:
-    """A workload that keeps its own account of what it did, outside the remote root.
-
-    It leaves a daemon that ignores TERM, prints "held", waits for `release`, and exits.
-    """
-
-    def __init__(self, site, name="workload", code=0):
-        self._stem = stem = str(side_file(site, name))
-        self.script = (
-            f"export WITNESS={stem}.pids; echo $SLURM_JOB_ID >> {stem}.starts; "
-            f"echo $$ >> {stem}.pids; "
-            f"(trap '' TERM; setsid sleep 900 >/dev/null 2>&1 & echo $! >> {stem}.pids); "
-            f"echo held; until [ -e {stem}.go ]; do sleep 0.2; done; "
-            f"echo released; echo {code} >> {stem}.exits; exit {code}"
-        )
-
-    def release(self):
-        Path(f"{self._stem}.go").touch()
-        return self
-
-    @property
-    def starts(self):
-        return self._lines("starts")
-
-    @property
-    def exits(self):
-        return self._lines("exits")
-
-    @property
-    def processes(self):
-        return [pid for pid in self._lines("pids") if process_state(pid) and self._owns(pid)]
-
-    def _owns(self, pid):
-        """A long campaign goes through all process ids, so a live one may be somebody else's."""
-        try:
-            seen = b"".join(Path(f"/proc/{pid}/{n}").read_bytes() for n in ("cmdline", "environ"))
-        except OSError:
-            return False
-        return f"{self._stem}.pids".encode() in seen
-
-    def _lines(self, kind):
-        path = Path(f"{self._stem}.{kind}")
-        return path.read_text().split() if path.exists() else []

@@ -3,74 +3,24 @@
 import json
 import os
 import secrets
-import subprocess
-import sys
 from pathlib import Path
 
 import slurmgate
-from tests.support.labs import eventually
+from tests.support.command import SLURMGATE, Command
+from tests.support.forked import Forked
 from tests.support.repos import Repo
-
-SLURMGATE = [sys.executable, "-P", "-m", "slurmgate"]
-
-
-class Command:
-    """A slurmgate process. Its two streams go to files, so they can be read while it runs."""
-
-    def __init__(self, argv, cwd, env, folder):
-        self._out, self._err = (folder / f"{secrets.token_hex(4)}.{n}" for n in ("out", "err"))
-        with self._out.open("wb") as out, self._err.open("wb") as err:
-            self.process = subprocess.Popen(
-                argv,
-                cwd=cwd,
-                env=env,
-                stdin=subprocess.DEVNULL,
-                stdout=out,
-                stderr=err,
-                start_new_session=True,
-            )
-
-    @property
-    def stdout_file(self):
-        return self._out
-
-    @property
-    def stdout(self):
-        return self._out.read_text(errors="replace")
-
-    @property
-    def stderr(self):
-        return self._err.read_text(errors="replace")
-
-    @property
-    def text(self):
-        return self.stdout + self.stderr
-
-    def wait_for(self, words):
-        def seen():
-            alive = self.process.poll() is None
-            assert alive or words in self.text, self.text
-            return words in self.text
-
-        eventually(seen)
-        return self
-
-    def wait(self, expect=None):
-        self.code = self.process.wait(200)
-        assert "Traceback" not in self.stderr, self.stderr
-        assert expect is None or self.code == expect, f"exit {self.code}\n{self.text[-4000:]}"
-        return self
-
-    def kill(self):
-        self.process.kill()
-        self.process.wait()
 
 
 class Runner:
-    """A subclass gives `connection`, the flags that reach its back end."""
+    """A subclass gives `connection`, the flags that reach its back end.
+
+    Most of a short command's CPU time is imports, so commands are forked from a process that has
+    done them. With `forks` off, each starts a new Python, as a user's does.
+    """
 
     shell = "bash"
     takes_worktree = True
+    forks = True
 
     def __init__(self, folder):
         self.folder = folder
@@ -91,16 +41,20 @@ class Runner:
         defaults = {"controller_dir": self.repo.path, "run_key": self.key, "output": self.output}
         return slurmgate.Request(command=command, **defaults | fields)
 
-    def spawn(self, *arguments, home="home", cwd=None, env=None):
+    def spawn(self, *arguments, home="home", cwd=None, env=None, pause=None):
         """Start slurmgate with exactly these arguments. Another `home` is another machine."""
         (self.folder / home).mkdir(exist_ok=True)
         variables = {"PATH": os.environ["PATH"], "HOME": str(self.folder / home), "LANG": "C.UTF-8"}
         variables |= {k: v for k, v in os.environ.items() if k.startswith("COVERAGE_")}
-        argv = [*SLURMGATE, *map(str, arguments)]
-        self._commands.append(
-            Command(argv, cwd or self.repo.path, variables | self.env | (env or {}), self.folder)
-        )
-        return self._commands[-1]
+        variables |= {name: str(value) for name, value in (self.env | (env or {})).items()}
+        words, cwd = [str(argument) for argument in arguments], cwd or self.repo.path
+        if self.forks:
+            command = Forked(words, cwd, variables, self.folder, pause)
+        else:
+            assert not pause, "only a forked command can be paused"
+            command = Command([*SLURMGATE, *words], cwd, variables, self.folder)
+        self._commands.append(command)
+        return command
 
     def cli(self, *arguments, expect=0, **options):
         return self.spawn(*arguments, **options).wait(expect)

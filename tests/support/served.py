@@ -12,8 +12,8 @@ from importlib import metadata
 from pathlib import Path
 
 import slurmgate
+from tests.support.command import Command
 from tests.support.repos import run_git
-from tests.support.runner import Command
 from tests.support.site import Site
 from tests.support.ssh_keys import make_key
 

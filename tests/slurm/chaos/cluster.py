@@ -10,7 +10,7 @@ from pathlib import Path
 from typing import NamedTuple
 
 from tests.slurm.chaos.workload import make_commits
-from tests.support.forked import ForkingSite
+from tests.support.site import Site
 
 MOST_SHARDS = 3
 # A job that is to be preempted holds a kind of seat that no other run has. The urgent job asks for
@@ -78,7 +78,7 @@ class Job(NamedTuple):
     name: str
 
 
-class Cluster(ForkingSite):
+class Cluster(Site):
     """`disks` are the folders that get remote roots. Witnesses and shims write elsewhere."""
 
     def __init__(self, lab, folder, disks=()):

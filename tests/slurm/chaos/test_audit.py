@@ -12,8 +12,8 @@ from tests.slurm.chaos.cluster import Cluster
 from tests.slurm.chaos.faults import BLOWS, CONDITIONS, OUTAGE, Faults
 from tests.slurm.chaos.trial import Trial
 from tests.slurm.chaos.workload import PURGEABLE
-from tests.support.forked import Witness
 from tests.support.labs import eventually, submit
+from tests.support.witness import Witness
 
 
 @pytest.fixture

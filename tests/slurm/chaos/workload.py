@@ -4,8 +4,8 @@ import hashlib
 from pathlib import Path, PurePosixPath
 from typing import NamedTuple
 
-from tests.support.forked import Witness
 from tests.support.lanes import config
+from tests.support.witness import Witness
 
 PURGEABLE = "data/2/3"
 

@@ -11,8 +11,8 @@ import pytest
 import yaml
 
 from slurmgate.lab import processes
+from tests.support.command import Command
 from tests.support.conda import require
-from tests.support.runner import Command
 
 pytestmark = [pytest.mark.extended, pytest.mark.timeout(900)]
 

@@ -7,8 +7,8 @@ from pathlib import Path
 import pytest
 
 from tests.support.ci_scripts import SCRIPTS, call, step_variables
+from tests.support.command import Command
 from tests.support.outcomes import Hold, evidence
-from tests.support.runner import Command
 
 
 @pytest.fixture

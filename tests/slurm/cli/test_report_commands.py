@@ -4,8 +4,8 @@ import re
 import signal
 import subprocess
 
+from tests.support.command import SLURMGATE
 from tests.support.labs import eventually
-from tests.support.runner import SLURMGATE
 
 SCRIPT = r"""
 printf '::error::a\nb\r ::add-mask::c\nd ##[error]e\nsection_end:1:x\r\033[0K\n'

@@ -6,9 +6,10 @@ import signal
 import pytest
 
 import slurmgate
-from tests.support.forked import ForkingSite, Pause
+from tests.support.forked import Pause
 from tests.support.labs import eventually
 from tests.support.outcomes import Hold, evidence, snapshot
+from tests.support.site import Site
 from tests.support.site_faults import admin, attempt_folder, run, running
 
 TESTS = {"tests/green": "true\n", "tests/red": "exit 3\n"}
@@ -17,7 +18,7 @@ RUN_TESTS = 'for test in tests/*; do sh "$test"; done'
 
 @pytest.fixture
 def site(lab, tmp_path):
-    with ForkingSite(lab, tmp_path) as made:
+    with Site(lab, tmp_path) as made:
         made.repo.commit(TESTS)
         yield made
 

@@ -4,15 +4,10 @@ import itertools
 
 import pytest
 
-from tests.support.forked import STEPS, ForkingSite, Pause, Witness
+from tests.support.forked import STEPS, Pause
 from tests.support.labs import eventually
 from tests.support.outcomes import evidence
-
-
-@pytest.fixture
-def site(lab, tmp_path):
-    with ForkingSite(lab, tmp_path) as made:
-        yield made
+from tests.support.witness import Witness
 
 
 def run_again(site, workload):

@@ -2,17 +2,10 @@
 
 import json
 
-import pytest
-
-from tests.support.forked import ForkingSite, Pause, Witness
+from tests.support.forked import Pause
 from tests.support.labs import eventually
 from tests.support.outcomes import evidence
-
-
-@pytest.fixture
-def site(lab, tmp_path):
-    with ForkingSite(lab, tmp_path) as made:
-        yield made
+from tests.support.witness import Witness
 
 
 def test_twins_with_one_request_share_one_job(site):

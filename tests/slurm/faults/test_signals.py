@@ -5,16 +5,11 @@ import signal
 
 import pytest
 
-from tests.support.forked import ForkingSite, Pause, Witness
+from tests.support.forked import Pause
 from tests.support.labs import eventually
 from tests.support.outcomes import evidence
 from tests.support.relay import Relay, relayed_config
-
-
-@pytest.fixture
-def site(lab, tmp_path):
-    with ForkingSite(lab, tmp_path) as made:
-        yield made
+from tests.support.witness import Witness
 
 
 def connecting(site, workload):

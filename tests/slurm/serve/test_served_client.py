@@ -12,9 +12,9 @@ from slurmgate import aio, events
 from slurmgate.model import serving
 from slurmgate.workspace import served_link
 from tests.support.ci_scripts import SCRIPTS, call, step_variables
+from tests.support.command import Command
 from tests.support.labs import eventually
 from tests.support.relay import Relay, relayed_config
-from tests.support.runner import Command
 from tests.support.ssh_keys import make_key
 
 FOREVER = "echo begun; sleep 600"

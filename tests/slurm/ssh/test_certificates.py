@@ -17,10 +17,10 @@ from slurmgate.ssh.certificates import Certificate
 from slurmgate.ssh.login import Login
 from slurmgate.ssh.renewal import Renewal
 from tests.support.ci_scripts import SCRIPTS, call, step_variables
+from tests.support.command import Command
 from tests.support.labs import eventually
 from tests.support.outcomes import side_file
 from tests.support.relay import Relay
-from tests.support.runner import Command
 from tests.support.site import Site
 from tests.support.ssh_keys import KeyFile, make_key, ssh_keygen
 

@@ -8,9 +8,10 @@ from pathlib import Path
 import pytest
 
 from slurmgate.lab import processes
-from tests.support.forked import ForkingSite, Pause
+from tests.support.forked import Pause
 from tests.support.labs import descendants, eventually
 from tests.support.outcomes import Hold, evidence
+from tests.support.site import Site
 
 PRINT = """
 printf 'split %s' "${TOKEN:0:9}"; sleep 0.2; printf '%s.\\n' "${TOKEN:9}"
@@ -108,7 +109,7 @@ def test_nor_after_a_run_that_never_started(site, hidden):
 
 @pytest.mark.parametrize("step", ["publish_attempt", "intent", "answer"])
 def test_a_signal_before_the_job_starts_removes_the_secrets_file(lab, tmp_path, step):
-    with ForkingSite(lab, tmp_path) as site:
+    with Site(lab, tmp_path) as site:
         site.fill("compute-1")
         pause, env = Pause("after", step), Secrets(site).env
         run = site.start("true", "--secret", "TOKEN", pause=pause, env=env).wait_for_pause()

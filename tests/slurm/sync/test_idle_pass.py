@@ -6,10 +6,10 @@ import sys
 
 import pytest
 
+from tests.support.command import SLURMGATE
 from tests.support.forges.relay import relaying
 from tests.support.labs import eventually
 from tests.support.outcomes import side_file
-from tests.support.runner import SLURMGATE
 
 # Runs a command, and prints the peak memory of its largest process in KiB.
 _PEAK = (

@@ -5,7 +5,6 @@ import os
 import pytest
 
 import slurmgate
-from tests.support.forked import Forked
 from tests.support.labs import can_unshare
 from tests.support.runner import Runner
 from tests.support.runpod.service import SMALL, FakeRunPod
@@ -17,7 +16,7 @@ IMAGE = "runpod/base:stand-in"
 
 
 class Account(Runner):
-    """Its commands also take `pause`. On leaving, it ends them and every pod."""
+    """On leaving, it ends its commands and every pod."""
 
     def __init__(self, folder):
         super().__init__(folder)
@@ -40,11 +39,3 @@ class Account(Runner):
     def cluster(self, **settings):
         access = {"api_key": self.api.key, "api_url": self.api.url}
         return slurmgate.RunPod(**access | {"image": IMAGE, "gpu_types": [SMALL]} | settings)
-
-    def spawn(self, *arguments, home="home", cwd=None, env=None, pause=None):
-        (self.folder / home).mkdir(exist_ok=True)
-        variables = {"PATH": os.environ["PATH"], "HOME": str(self.folder / home), "LANG": "C.UTF-8"}
-        variables |= self.env | (env or {})
-        words = [str(argument) for argument in arguments]
-        self._commands.append(Forked(words, cwd or self.repo.path, variables, self.folder, pause))
-        return self._commands[-1]

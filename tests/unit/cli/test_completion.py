@@ -3,7 +3,7 @@
 import os
 import subprocess
 
-from tests.support.runner import SLURMGATE
+from tests.support.command import SLURMGATE
 
 
 def test_completion(tmp_path):
