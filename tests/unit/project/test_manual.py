@@ -141,8 +141,9 @@ def test_every_relative_link_resolves(page):
     assert [link for link in links if not re.match(r"\w+:", link) and not resolves(link)] == []
 
 
-def test_every_test_that_holds_a_promise_exists():
-    spans = [span.content for span in inline("SECURITY.md", "code_inline")]
+@pytest.mark.parametrize("page", ["SECURITY.md", "docs/architecture.md", "docs/testing.md"])
+def test_every_test_and_sample_that_a_page_names_exists(page):
+    spans = [span.content for span in inline(page, "code_inline")]
     named = [span for span in spans if span.startswith("tests/")]
     assert named
     assert [name for name in named if not (ROOT / name.partition("::")[0]).exists()] == []

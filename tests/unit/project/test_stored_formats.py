@@ -1,9 +1,10 @@
-"""Today's code opens what the first release stored.
+"""Today's code opens what earlier releases stored.
 
 tests/fixtures/format-1 is what one signed run on the lab left, with its folders under /srv and its
 node named n1. Never make it again: a new format gets a new folder beside it. A mark is a symbolic
 link, which not every checkout can hold, so NAME.mark is a file with the target of the mark NAME.
 markers.json has what each back end would have written on that run's job, pod or cluster.
+tests/fixtures/lane-2 is what a signed lane of two suites left in the same way.
 """
 
 import hashlib
@@ -22,7 +23,7 @@ from slurmgate.backends.xpk import ownership as xpk
 from slurmgate.controller.records import Origin, Records
 from slurmgate.model import codec
 from slurmgate.model.plan import RunRecord
-from tests.support.format_1 import KEY, PUBLIC_KEY, SAMPLE
+from tests.support.samples import KEY, LANE_KEY, LANE_PUBLIC_KEY, LANE_SAMPLE, PUBLIC_KEY, SAMPLE
 
 MARKERS = json.loads((SAMPLE / "markers.json").read_text())
 COMMIT = "5695fc0d2cc7d4883d80fe17064ac01eb3111355"
@@ -89,6 +90,22 @@ def test_the_plan_keeps_its_digest():
     record = codec.loads(path.read_bytes(), RunRecord)
 
     assert record.plan.digest == record.digest == DIGEST
+    assert_nothing_lost(codec.plain(record), path)
+
+
+def test_the_lanes_evidence_verifies():
+    folder = LANE_SAMPLE / "evidence"
+    result = slurmgate.verify(folder, public_key=LANE_PUBLIC_KEY, suite=["build", "test"])
+
+    assert (result.outcome, result.run_key) == ("passed", LANE_KEY)
+    assert_nothing_lost(result.to_dict(), folder / "result.json")
+
+
+def test_the_lane_keeps_its_digest():
+    path = LANE_SAMPLE / "runs" / LANE_KEY / "run.json"
+    record = codec.loads(path.read_bytes(), RunRecord)
+
+    assert (record.format, record.lane.digest) == (2, record.digest)
     assert_nothing_lost(codec.plain(record), path)
 
 
