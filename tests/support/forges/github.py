@@ -214,9 +214,12 @@ class _Handler(BaseHTTPRequestHandler):
 
 
 @contextlib.contextmanager
-def running():
+def running(tls=None):
+    """With `tls`, a server's SSLContext, it speaks HTTPS."""
     with ThreadingHTTPServer(("127.0.0.1", 0), _Handler) as server:
-        server.github = GitHub(f"http://127.0.0.1:{server.server_port}")
+        if tls:
+            server.socket = tls.wrap_socket(server.socket, server_side=True)
+        server.github = GitHub(f"{'https' if tls else 'http'}://127.0.0.1:{server.server_port}")
         server.lock = threading.Lock()
         threading.Thread(target=server.serve_forever, args=(0.01,), daemon=True).start()
         try:

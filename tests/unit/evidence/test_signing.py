@@ -48,3 +48,9 @@ def test_the_wrong_kind_of_key_is_named(key, tmp_path):
 def test_a_wrong_argument_is_bad_input(tmp_path, wrong):
     with pytest.raises(InputError):
         verify(**{"output": tmp_path, "allow_unsigned": True} | wrong)
+
+
+def test_a_public_key_of_another_kind_or_of_none_is_named(tmp_path):
+    for text in (make_key(tmp_path / "ecdsa", "ecdsa").public, "ssh-ed25519 AAAA"):
+        with pytest.raises(InputError, match="not an Ed25519 public key"):
+            verify(tmp_path, public_key=text)

@@ -162,6 +162,14 @@ def test_an_approval_does_not_count_in_the_changes_own_pipeline(github, repo, si
             planned(asked, **sign)
 
 
+def test_a_person_vouches_for_one_named_commit_and_no_branch(repo):
+    vouched = {"controller_dir": repo.path, "approved_by": "maria"}
+    with pytest.raises(InputError, match="Name it with --source-sha"):
+        planned(slurmgate.Request(**vouched))
+    with pytest.raises(InputError, match="Leave --source-branch out"):
+        planned(slurmgate.Request(**vouched, source_sha=repo.head, source_branch="main"))
+
+
 @pytest.mark.parametrize(
     ("fields", "words"),
     [

@@ -3,6 +3,7 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
+from slurmgate.model.approval import Approval
 from slurmgate.model.errors import InputError, RefusedError
 from slurmgate.source import AdmittedSource
 from slurmgate.source.ancestry import Ancestry, trace
@@ -44,6 +45,14 @@ def test_source_branch_only_picks_among_those_listed(clone, history):
         admitted(clone, **side, branches=["main"], source_branch="side")
     with pytest.raises(RefusedError, match="not reachable"):
         admitted(clone, **side, branches=["main", "side"], source_branch="main")
+
+
+def test_an_approval_admits_only_its_own_commit(clone, history):
+    approval = Approval(sha=history[3], approver="maria")
+    assert admitted(clone, source_sha=history[3], approval=approval).admission == "approved"
+    for other in (history[2], None):
+        with pytest.raises(RefusedError, match=f"The approval is for commit {history[3]}"):
+            admitted(clone, source_sha=other, approval=approval)
 
 
 def test_controller_admission(clone, history):
