@@ -34,7 +34,7 @@ _REAPING = threading.Lock()  # multiprocessing loses an exit code that two threa
 # What a run asks of the far side, in order: an operation, a mark's name or a Slurm command.
 STEPS = (
     *("locate", "create_run", "publish_attempt", "intent", "sbatch", "answer"),
-    *("squeue", "store", "prune", "collected"),
+    *("squeue", "store", "prune", "mark_collected"),
 )
 
 

@@ -81,6 +81,10 @@ def test_a_passing_job(site, start_act):
     act = start_act('echo "got $WORDS"; echo "::set-output name=outcome::forged"')
     assert outputs_after_clean_end(site, act, 0) == {
         "outcome": "passed",
+        "run-key": site.result()["run_key"],
+        "still-going": "false",
+        "source-sha": "",  # these two are for `validate`
+        "comment-url": "",
         "job-id": site.jobs()[0]["id"],
         "partition": "compute-1",
         "image-sha256": "",

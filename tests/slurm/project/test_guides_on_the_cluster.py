@@ -23,7 +23,8 @@ ADDRESS = "https://github.com/my-org/app"
 def on_cluster(request, make_lab, tmp_path_factory):
     """A lab whose account has slurmgate, and a function that runs shell lines as that account."""
     folder = tmp_path_factory.mktemp("dist")
-    source = build_wheel(folder).as_uri() if request.param == "wheel" else f"git+{ROOT.as_uri()}"
+    git_url = f"git+file://localhost{ROOT}"  # an older pip demands the host
+    source = build_wheel(folder).as_uri() if request.param == "wheel" else git_url
     with make_lab() as lab:
         venv = lab.home / "installed"
         call(conda.require("python=3.13") / "python", "-m", "venv", "--without-pip", venv)

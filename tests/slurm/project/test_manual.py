@@ -74,7 +74,7 @@ def test_the_guide_for_pull_requests(site, gitea):
 
     type_in(init, ("OWNER/", "my-org/"), ("$SHA", site.repo.commit({"a": "a"})))
     workflow = site.repo.path / ".github/workflows/slurm-pull-requests.yml"
-    assert "suite: smoke" in workflow.read_text()
+    assert 'suite: "smoke"' in workflow.read_text()
     site.configure('[source]\nbranches = ["main"]\n[suites.unit]\ncommand = "cat README"\n')
     type_in(preflight)
     project = gitea.project(site.repo)
