@@ -19,7 +19,6 @@ from slurmgate.workspace.staging import Trees
 from tests.support.repos import Repo
 from tests.unit.source.helpers import admitted, store
 
-SCM_PYTHON = os.environ.get("SLURMGATE_TEST_SCM_PYTHON", sys.executable)
 QUESTIONS = (
     "describe --dirty",
     "describe --dirty --always",
@@ -137,11 +136,9 @@ def test_git_answers_as_in_a_full_clone(tmp_path, stage, seed):
 def test_setuptools_scm_gives_the_version_of_a_full_clone(tmp_path, stage, seed):
     repo = generate(tmp_path / "full", seed, tag_rate=(0.1, 0.03, 0)[seed % 3])
     code = "import setuptools_scm; print(setuptools_scm.get_version())"
-    if subprocess.run([SCM_PYTHON, "-c", "import setuptools_scm"], capture_output=True).returncode:
-        pytest.skip("SLURMGATE_TEST_SCM_PYTHON names no Python that has setuptools-scm")
     full, staged = (
         subprocess.run(
-            [SCM_PYTHON, "-c", code], cwd=top, capture_output=True, text=True, check=True
+            [sys.executable, "-c", code], cwd=top, capture_output=True, text=True, check=True
         )
         for top in (repo.path, stage(repo))
     )
