@@ -206,7 +206,8 @@ class Scheduler:
                 self._touch("scontrol", task)
                 if task.state == "PENDING" and luck:
                     task.partition = change["Partition"]
-        return (0, "", "") if luck == 2 else (1, "", "Resource temporarily unavailable\n")
+        refusal = "Socket timed out" if luck else "Resource temporarily unavailable"
+        return (0, "", "") if luck == 2 else (1, "", refusal + "\n")
 
     def _touch(self, program, task):
         if task.foreign:

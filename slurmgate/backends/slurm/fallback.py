@@ -79,11 +79,15 @@ def decide(now: Situation) -> Step:
     return _while_queued(now, jobs, live) if live else _with_no_job(now, jobs)
 
 
+def is_refused_at_random(refusal: str) -> bool:
+    """Without accounting, Slurm 24.11 says this to half of all moves, and 26.05 to five in six."""
+    return "Resource temporarily unavailable" in refusal
+
+
 def widening_tries(refusal: str) -> int:
     """How often to ask for a move that Slurm refuses in these words, before a second job."""
-    # Slurm 24.11 says this at random to up to half of them. It is quick, and a timeout is not.
-    if "Resource temporarily unavailable" in refusal:
-        return 20
+    if is_refused_at_random(refusal):
+        return 100  # this answer is quick, and a timeout is not
     return 5 if sbatch.is_passing(refusal) else 1
 
 

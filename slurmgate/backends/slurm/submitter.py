@@ -170,6 +170,10 @@ class Submitter:
             answer = await self._programs.run(
                 "scontrol", "update", f"JobId={token}", f"Partition={step.partitions}"
             )
+            is_last = tries >= fallback.widening_tries(answer.words)
+            if fallback.is_refused_at_random(answer.words) and not is_last:
+                await trio.sleep(0.1)  # too common to spend a query on each
+                continue
             attempt.expect_news()
             jobs = [job for job in await attempt.fresh_jobs() if job.token == token]
             if any(target in (job.partition or "").split(",") for job in jobs):
@@ -181,7 +185,7 @@ class Submitter:
                 return
             if any(job.stage is not Stage.WAITING for job in jobs):
                 return
-            if tries >= fallback.widening_tries(answer.words):
+            if is_last:
                 break
         self._unwidenable |= {step.placement}
 

@@ -2,6 +2,8 @@
 
 import contextlib
 
+import pytest
+
 from tests.support.labs import eventually, submit
 from tests.support.site_faults import BOTH, Starts, admin, run, running, wait_for_event
 
@@ -54,7 +56,7 @@ def test_where_widening_is_refused_a_second_job_takes_the_claim(site):
 def test_a_streak_of_passing_refusals_does_not_cost_the_job_its_place(site):
     site.shim(
         "scontrol",
-        'echo >> $STATE; (( $(wc -l < $STATE) > 7 )) && exec $REAL "$@"\n'
+        'echo >> $STATE; (( $(wc -l < $STATE) > 25 )) && exec $REAL "$@"\n'
         "echo 'Resource temporarily unavailable for job' >&2; exit 1",
     )
     site.fill("compute-1")
@@ -62,6 +64,24 @@ def test_a_streak_of_passing_refusals_does_not_cost_the_job_its_place(site):
 
     assert result.passed, result.reason
     assert [job["partition"] for job in site.jobs(site.key)] == ["compute-0"]
+
+
+@pytest.mark.parametrize(
+    ("before", "partitions"),
+    [
+        pytest.param(":", ["compute-0", "compute-1"], id="never applied"),
+        pytest.param('$REAL "$@" 2>/dev/null', ["compute-0"], id="applied all the same"),
+    ],
+)
+def test_a_move_that_is_refused_every_time_still_ends_in_one_start(site, before, partitions):
+    site.shim("scontrol", f"{before}\necho 'Resource temporarily unavailable for job' >&2; exit 1")
+    site.fill("compute-1")
+    starts = Starts(site)
+    result = run(site, starts.script, **BOTH)
+
+    assert result.passed, result.reason
+    assert len(starts.jobs) == 1
+    assert sorted(job["partition"] for job in site.jobs(site.key)) == partitions
 
 
 def test_a_rejection_moves_on_at_once_and_keeps_slurms_words(site):

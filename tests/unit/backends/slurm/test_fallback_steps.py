@@ -79,6 +79,6 @@ def test_a_job_that_somebody_ended_is_not_submitted_again():
 
 
 def test_a_move_is_asked_for_again_only_while_its_refusal_may_pass():
-    assert 0.5 ** widening_tries("Resource temporarily unavailable for job 71") < 1e-6
+    assert (5 / 6) ** widening_tries("Resource temporarily unavailable for job 71") < 1e-6
     assert widening_tries("Socket timed out on send/recv operation for job 71") == 5
     assert widening_tries("Access/permission denied for job 71") == 1
