@@ -28,30 +28,48 @@ def check(world):
 def _world_of_suite(world, name):
     """A lane's suite is a run, of which each command's result says what a run's would."""
 
-    def is_own(task):
-        return f"/{suite_key(KEY, name)}/" in task.arguments[0]
-
     def as_run(result):
         if not (result and result.suites):
             return result
         (suite,) = (each for each in result.suites if each.name == name)
-        earlier = range(1, max((job.attempt for job in suite.jobs), default=1))
+        earlier = range(1, _attempt_of_suite(suite))
+        is_skipped = suite.state == "skipped" and not _need_was_retried(world, result, name)
         return evolve(
             result,
             outcome=suite.outcome or Outcome.UNKNOWN,
             reason=suite.reason,
-            complete=suite.state in ("ended", "skipped"),
+            complete=suite.state == "ended" or is_skipped,
             earlier_attempts=tuple(Part(n, Outcome.INFRASTRUCTURE, "") for n in earlier),
         )
 
-    tasks = [task for task in world.scheduler.tasks if is_own(task)]
+    tasks = [task for task in world.scheduler.tasks if _is_of_suite(task, name)]
     return SimpleNamespace(
         plan=world.plan,
         schedule=world.schedule,
         scheduler=SimpleNamespace(tasks=tasks, trespasses=world.scheduler.trespasses),
-        workloads=[workload for workload in world.workloads if is_own(workload.task)],
+        workloads=[each for each in world.workloads if _is_of_suite(each.task, name)],
         processes=[evolve(each, result=as_run(each.result)) for each in world.processes],
     )
+
+
+def _need_was_retried(world, result, name):
+    """A result speaks of the attempts so far. A need's retry may give a skipped suite its turn."""
+    for need in (each for each in result.suites if each.name in world.needs[name]):
+        attempts = [w.attempt for w in world.workloads if _is_of_suite(w.task, need.name)]
+        ran_again = max(attempts, default=0) > _attempt_of_suite(need)
+        if need.outcome is Outcome.INFRASTRUCTURE and ran_again:
+            return True
+        if need.state == "skipped" and _need_was_retried(world, result, need.name):
+            return True
+    return False
+
+
+def _is_of_suite(task, name):
+    return f"/{suite_key(KEY, name)}/" in task.arguments[0]
+
+
+def _attempt_of_suite(suite):
+    return max((job.attempt for job in suite.jobs), default=1)
 
 
 def in_order(world, suites):

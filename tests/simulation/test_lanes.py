@@ -53,6 +53,30 @@ def test_each_look_carries_a_detached_lane_one_step_on_retries_included(play):
     ]
 
 
+def retried_after_a_rejection(play):
+    fates, then = (Fate(answer="rejected"), QUICK), (Command("resume", elsewhere=True),)
+    return played(play, fates=fates, detach=True, retries=1, then=then)
+
+
+def test_a_needs_retry_gives_the_skipped_suites_their_turn(play):
+    assert words(retried_after_a_rejection(play)) == [
+        "infrastructure skipped skipped",
+        "passed passed passed",
+    ]
+
+
+@pytest.mark.parametrize("how", ["no retry", "cancel"])
+def test_a_skipped_suite_that_runs_without_a_retry_or_after_a_cancel_breaks_gone(play, how):
+    world = retried_after_a_rejection(play)
+    if how == "cancel":
+        world.processes[0].verb = "cancel"
+    else:
+        world.workloads = [w for w in world.workloads if w.attempt == 1]
+        world.processes = world.processes[:1]
+    with pytest.raises(AssertionError, match=r"Gone: job \d+ worked on"):
+        promises.check(world)
+
+
 @pytest.mark.parametrize("verb", ["run", "resume"])
 def test_a_lane_killed_at_any_call_passes_when_taken_up(play, verb):
     for call in range(8, 90, 21):
