@@ -185,6 +185,11 @@ class Scheduler:
             rows.insert(0, {name: name for name in names})
         return 0, "".join(separator.join(str(r[n]) for n in names) + "\n" for r in rows), ""
 
+    def _sinfo(self, options, operands):
+        """Why a node is drained. None ever is."""
+        assert options["format"] == "%E"
+        return 0, "REASON\nnone\n", ""
+
     def _scancel(self, options, operands):
         for task in self.tasks:
             listed = not operands or str(task.job) in operands

@@ -90,3 +90,10 @@ def test_a_lane_cancelled_at_any_call_starts_nothing_afterwards(play, kind):
     for call in range(8, 60, 17):
         world = played(play, faults=(Fault(kind, "call", call),), then=(Command("run"),))
         assert world.processes[-1].result.outcome == "cancelled", call
+
+
+def test_a_late_job_that_was_cancelled_on_a_sound_node_does_not_pass(play):
+    fates = (Fate(answer="late", late=5.1, queued=1, runs=10, last_word="CANCELLED"),)
+    world = played(play, "pair", fates=fates, faults=(Fault("outage", "call", 43, 12),))
+    assert "sinfo" in [program for _, _, program in world.scheduler.commands]
+    assert world.processes[0].result.outcome == "cancelled"
