@@ -15,7 +15,7 @@ _MOST_CALLS = 2000
 
 
 def check(world):
-    suites = {name: _world_of_suite(world, name) for name in world.needs}
+    suites = {name: world_of_suite(world, name) for name in world.needs}
     for run in suites.values() or [world]:
         for promise in (once, own, gone, honest):
             promise(run)
@@ -25,7 +25,7 @@ def check(world):
     assert world.calls < _MOST_CALLS * (len(suites) or 1), "A controller went round in circles."
 
 
-def _world_of_suite(world, name):
+def world_of_suite(world, name):
     """A lane's suite is a run, of which each command's result says what a run's would."""
 
     def as_run(result):
@@ -33,12 +33,12 @@ def _world_of_suite(world, name):
             return result
         (suite,) = (each for each in result.suites if each.name == name)
         earlier = range(1, _attempt_of_suite(suite))
-        is_skipped = suite.state == "skipped" and not _need_was_retried(world, result, name)
+        stays_skipped = suite.state == "skipped" and not _need_was_retried(world, result, name)
         return evolve(
             result,
             outcome=suite.outcome or Outcome.UNKNOWN,
             reason=suite.reason,
-            complete=suite.state == "ended" or is_skipped,
+            complete=suite.state == "ended" or stays_skipped,
             earlier_attempts=tuple(Part(n, Outcome.INFRASTRUCTURE, "") for n in earlier),
         )
 

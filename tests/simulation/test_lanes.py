@@ -74,7 +74,7 @@ def test_a_skipped_suite_that_runs_without_a_retry_or_after_a_cancel_breaks_gone
         world.workloads = [w for w in world.workloads if w.attempt == 1]
         world.processes = world.processes[:1]
     with pytest.raises(AssertionError, match=r"Gone: job \d+ worked on"):
-        promises.check(world)
+        promises.gone(promises.world_of_suite(world, "b"))
 
 
 @pytest.mark.parametrize("verb", ["run", "resume"])
