@@ -48,6 +48,28 @@ def test_inputs_that_are_purged_in_the_queue_spoil_the_attempt_and_resume_retrie
     assert site.log(site.output / "suites/test") == "wheel\ntool ran\n"
 
 
+@pytest.mark.parametrize("cancelled", [False, True])
+def test_a_skipped_suite_runs_after_its_needs_retry_unless_the_lane_is_cancelled(site, cancelled):
+    site.configure(build_then_test())
+    site.shim("sbatch", 'exec "$REAL" --constraint=no-such-feature "$@"')
+    site.run(None, "--suite", "test", "--detach", "--retries", "1", expect=7)
+    (site.lab.bin_dir / "sbatch").unlink()
+    skipped = {"build": ("ended", "infrastructure"), "test": ("skipped", "cancelled")}
+    assert states(site.result()) == skipped
+    site.resume(expect=7)  # the sealed verdict stands
+    assert not site.jobs()
+
+    output = site.folder / "new-output"
+    if cancelled:
+        site.finalize("--cancel-if-active")
+        site.resume(output=output, expect=7)
+        assert not site.jobs()
+    else:
+        site.resume(output=output)
+        assert states(site.result(output)) == {"build": PASSED, "test": PASSED}
+        assert len(site.jobs()) == 2
+
+
 def test_an_artifact_that_was_left_out_keeps_the_next_suite_from_starting(site):
     site.configure(build_then_test(f"{BUILD}; ln -s w.whl dist/latest"))
     run = site.run(None, "--suite", "test", expect=7)
